@@ -1,0 +1,31 @@
+//! The client's own running totals, which hold requests that no transcript row shows.
+
+use minicbor::{Decode, Encode};
+
+use crate::{Key, Label, Millis, Tokens};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub struct Totals {
+    #[n(0)]
+    pub models: Vec<(Label, Tokens)>,
+    /// The cache writes are split by tier.
+    #[n(1)]
+    pub tiered: bool,
+    /// When the count began; resumed runs and forks carry it on. `None` for one headless run's own use.
+    #[n(2)]
+    pub counting_since: Option<Millis>,
+    /// The message id of the last reply before it.
+    #[n(3)]
+    pub after_reply: Option<Key>,
+    /// How many subagents a headless run says that it started.
+    #[n(4)]
+    pub subagents: Option<u32>,
+}
+
+impl Totals {
+    pub const MAX_TOKENS: u64 = 100_000_000_000;
+
+    pub fn total(&self) -> u64 {
+        self.models.iter().map(|(_, tokens)| *tokens).sum::<Tokens>().total()
+    }
+}

@@ -1,0 +1,110 @@
+//! Sets of events, in which sightings with one id have merged.
+
+use std::{collections::hash_map::Entry, mem::Discriminant};
+
+use foldhash::HashMap;
+
+use crate::{
+    Key, Label, Millis,
+    event::{Event, Fact},
+};
+
+/// All that is known of one session.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    events: Vec<Event>,
+    positions: HashMap<(Discriminant<Fact>, Key), u32>,
+}
+
+impl Evidence {
+    pub fn add(&mut self, event: Event) {
+        self.add_with(event, Event::merge);
+    }
+
+    /// Like [`Evidence::add`], and says whether the event told anything new.
+    pub fn learn(&mut self, event: Event) -> bool {
+        let mut learnt = true;
+        self.add_with(event, |known, event| {
+            let before = known.clone();
+            known.merge(event);
+            learnt = *known != before;
+        });
+        learnt
+    }
+
+    fn add_with(&mut self, event: Event, merge: impl FnOnce(&mut Event, Event)) {
+        match self.positions.entry((std::mem::discriminant(&event.fact), event.key)) {
+            Entry::Occupied(position) => merge(&mut self.events[*position.get() as usize], event),
+            Entry::Vacant(position) => {
+                position.insert(self.events.len() as u32);
+                self.events.push(event);
+            }
+        }
+    }
+
+    /// In the order first seen, which nothing may depend on.
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    pub fn into_events(self) -> Vec<Event> {
+        self.events
+    }
+
+    pub fn earliest(&self) -> Option<Millis> {
+        self.events.iter().map(|event| event.at).min()
+    }
+
+    /// See [`crate::chunk::correct_clock`].
+    pub fn correct_clock(&mut self, now: Millis) {
+        crate::chunk::correct_clock(&mut self.events, now);
+    }
+}
+
+impl Extend<Event> for Evidence {
+    fn extend<I: IntoIterator<Item = Event>>(&mut self, events: I) {
+        events.into_iter().for_each(|event| self.add(event));
+    }
+}
+
+impl FromIterator<Event> for Evidence {
+    fn from_iter<I: IntoIterator<Item = Event>>(events: I) -> Self {
+        let mut evidence = Self::default();
+        evidence.extend(events);
+        evidence
+    }
+}
+
+/// What a reader found, by session id.
+#[derive(Clone, Debug, Default)]
+pub struct Sightings {
+    pub sessions: HashMap<Label, Evidence>,
+    /// Lines and records that could not be read, or whose figures cannot be true.
+    pub unreadable: u64,
+}
+
+impl Sightings {
+    pub fn add(&mut self, session: &str, event: Event) {
+        if !event.is_plausible() {
+            self.unreadable += 1;
+        } else if let Some(evidence) = self.sessions.get_mut(session) {
+            evidence.add(event);
+        } else {
+            self.sessions.entry(Label::new(session)).or_default().add(event);
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.unreadable += other.unreadable;
+        for (session, evidence) in other.sessions {
+            match self.sessions.entry(session) {
+                Entry::Occupied(mut known) => known.get_mut().extend(evidence.into_events()),
+                Entry::Vacant(unknown) => drop(unknown.insert(evidence)),
+            }
+        }
+    }
+
+    pub fn event_count(&self) -> usize {
+        self.sessions.values().map(|evidence| evidence.events.len()).sum()
+    }
+}

@@ -1,0 +1,117 @@
+//! One session up close: its subagent tree and its timeline.
+
+use foldhash::HashMap;
+
+use super::{Check, Folded, Step, agents::Agent, ledger::Purpose};
+use crate::{
+    Key, Measure, Measures, Money, Tokens,
+    prices::Prices,
+    view::{AgentView, CheckView, Figures, Moment, StepView},
+};
+
+impl Folded {
+    /// What each of [`Folded::checks`] came to.
+    pub fn check_measures(&self, prices: &Prices) -> Vec<Measures> {
+        let mut measures = vec![Measures::default(); self.checks.len()];
+        let position = |purpose: Purpose| match purpose {
+            Purpose::Check(index, _) => Some(index),
+            Purpose::Agent(_) => None,
+        };
+        for (index, line) in self.lines(prices, position) {
+            if let Some(index) = index {
+                measures[index] += &line.measures;
+            }
+        }
+        measures
+    }
+
+    /// What doing without a check would have saved. The cache that it filled would have been filled by the
+    /// next check, so its writes count as reads.
+    pub fn saving(&self, check: &Check, prices: &Prices) -> Money {
+        let measured = check.requests.iter().map(|&index| &self.requests[index]);
+        let measured = measured.map(|merged| (&merged.model, merged.surcharges(), merged.request.tokens));
+        let inferred = check.inferred.iter().map(|(model, range)| (model, model.surcharges(), range.likely));
+        let costs = measured.chain(inferred).filter_map(|(model, surcharges, tokens)| {
+            let warm = Tokens { cache_read: tokens.cache_read + tokens.cache_write(), ..tokens.with_cache_write(0, 0) };
+            Some(prices.rate(&model.name, surcharges, check.at)?.cost(warm).0)
+        });
+        Money(costs.sum())
+    }
+
+    /// The main thread, then each subagent after its parent. An agent's figures leave out its children's.
+    pub fn tree(&self, prices: &Prices) -> Vec<AgentView> {
+        let known = |agent: Option<Key>| agent.filter(|key| self.agents.get(*key).is_some());
+        let mut sums: HashMap<(Option<Key>, Option<Step>), Measures> = HashMap::default();
+        let account = |purpose: Purpose| match purpose {
+            Purpose::Agent(agent) => (known(agent), None),
+            Purpose::Check(_, check) => (known(check.owner), Some(check.step)),
+        };
+        for (account, line) in self.lines(prices, account) {
+            *sums.entry(account).or_default() += &line.measures;
+        }
+        let view = |agent: Option<&Agent>| {
+            let key = agent.map(|agent| agent.key);
+            let parts = [None, Some(Step::Spawn), Some(Step::Action), Some(Step::Report)]
+                .map(|step| sums.get(&(key, step)).copied().unwrap_or_default());
+            let step = |measures: &Measures| StepView {
+                checks: measures[Measure::ServerChecks]
+                    + measures[Measure::BilledChecks]
+                    + measures[Measure::UncheckedActions],
+                cost_usd: measures.money(Measure::ClassifierCost),
+            };
+            AgentView {
+                agent_id: agent.and_then(|agent| agent.id.clone()),
+                parent_agent_id: agent.and_then(|agent| self.agents.get(agent.parent?)?.id.clone()),
+                agent_type: self.agents.type_of(key),
+                depth: agent.map_or(0, |agent| agent.depth),
+                spawn: step(&parts[1]),
+                actions: step(&parts[2]),
+                report: step(&parts[3]),
+                figures: Figures::from(&parts.iter().sum()),
+            }
+        };
+
+        let mut children: HashMap<Option<Key>, Vec<&Agent>> = HashMap::default();
+        for agent in self.agents.all().iter().rev() {
+            children.entry(known(agent.parent)).or_default().push(agent);
+        }
+        let mut tree = vec![view(None)];
+        let mut pending = children.remove(&None).unwrap_or_default();
+        while let Some(agent) = pending.pop() {
+            tree.push(view(Some(agent)));
+            pending.extend(children.remove(&Some(agent.key)).unwrap_or_default());
+        }
+        // Parents that name each other hang from nothing, and still count.
+        let adrift = self.agents.all().iter().filter(|agent| children.contains_key(&known(agent.parent)));
+        tree.extend(adrift.map(|agent| view(Some(agent))));
+        tree
+    }
+
+    /// Checks and changes of state, in time order.
+    pub fn timeline(&self, prices: &Prices) -> Vec<Moment> {
+        let changes = self.changes.iter().map(|change| Moment::State {
+            at: change.at.timestamp(),
+            state: change.state,
+            cause: change.cause,
+        });
+        let checks = self.checks.iter().zip(self.check_measures(prices)).map(|(check, measures)| {
+            Moment::Check(CheckView {
+                at: check.at.timestamp(),
+                agent_id: check.owner.and_then(|key| self.agents.get(key)?.id.clone()),
+                step: check.step,
+                tool: check.tool,
+                judge: check.judge,
+                verdict: check.verdict,
+                category: check.category.clone(),
+                threshold: check.tripped,
+                skipped: check.skipped,
+                requests: measures[Measure::ClassifierRequests],
+                cost_usd: measures.money(Measure::ClassifierCost),
+                estimated_usd: measures.money(Measure::ClassifierEstimated),
+            })
+        });
+        let mut timeline: Vec<Moment> = changes.chain(checks).collect();
+        timeline.sort_by_key(Moment::at);
+        timeline
+    }
+}

@@ -1,0 +1,198 @@
+//! What tokens cost: list prices, overridden by a fleet's own.
+//!
+//! A model is priced by its exact plain name or not at all. Matching by prefix would give a new model an old
+//! one's price without a word.
+
+mod list;
+mod spelling;
+
+use std::collections::BTreeMap;
+
+use jiff::civil::Date;
+use minicbor::{Decode, Encode};
+use serde::Deserialize;
+
+use crate::{Label, Millis, Money, Tokens};
+
+/// The `[prices]` section of the configuration.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Prices {
+    /// Applies to list prices. Negotiated rates are taken as final.
+    multiplier: f64,
+    /// An opaque id, and the model that it stands for.
+    aliases: BTreeMap<Label, Label>,
+    rates: Vec<Negotiated>,
+}
+
+impl Default for Prices {
+    fn default() -> Self {
+        Self { multiplier: 1.0, aliases: BTreeMap::new(), rates: Vec::new() }
+    }
+}
+
+/// Dollars per million tokens. Cache prices that are left out follow from the input price.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Negotiated {
+    model: Label,
+    /// The first day, in UTC, on which it holds. It holds until a later rate for the model begins.
+    from: Option<Date>,
+    input: f64,
+    output: f64,
+    cache_write_5m: Option<f64>,
+    cache_write_1h: Option<f64>,
+    cache_read: Option<f64>,
+}
+
+impl Negotiated {
+    fn dollars(&self) -> [f64; 5] {
+        [
+            self.input,
+            self.cache_write_5m.unwrap_or(self.input * 1.25),
+            self.cache_write_1h.unwrap_or(self.input * 2.0),
+            self.cache_read.unwrap_or(self.input * 0.1),
+            self.output,
+        ]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub struct Surcharges {
+    #[n(0)]
+    pub fast: bool,
+    #[n(1)]
+    pub regional: bool,
+    #[n(2)]
+    pub long_prompt: bool,
+}
+
+/// A model as it is priced and shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Model {
+    pub name: Label,
+    pub regional: bool,
+}
+
+impl Model {
+    /// Those that follow from the id alone.
+    pub fn surcharges(&self) -> Surcharges {
+        Surcharges { regional: self.regional, ..Surcharges::default() }
+    }
+
+    pub fn charges_more_for(&self, prompt_tokens: u64) -> bool {
+        let (name, threshold, _) = list::LONG_PROMPT;
+        prompt_tokens > threshold && self.name.as_str() == name
+    }
+}
+
+/// Pico-dollars a token, by kind.
+#[derive(Clone, Copy, Debug)]
+pub struct Rate([u64; 5]);
+
+impl Rate {
+    pub fn cost(self, tokens: Tokens) -> Money {
+        /// A billion dollars, which leaves room to add many such figures up.
+        const MOST: u128 = 1_000_000_000_000_000_000;
+        let kinds = self.0.into_iter().zip(tokens.to_array());
+        let picos: u128 = kinds.map(|(rate, count)| u128::from(rate) * u128::from(count)).sum();
+        Money(((picos + 500) / 1000).min(MOST) as i64)
+    }
+}
+
+impl Prices {
+    pub fn model(&self, id: &str) -> Model {
+        let (name, regional) = spelling::plain(id);
+        match self.aliases.get(id).or_else(|| self.aliases.get(&name)).map(|target| spelling::plain(target)) {
+            Some((name, target_is_regional)) => Model { name, regional: regional || target_is_regional },
+            None => Model { name, regional },
+        }
+    }
+
+    /// `None` for a model with no price.
+    pub fn rate(&self, id: &str, surcharges: Surcharges, at: Millis) -> Option<Rate> {
+        let Model { name, regional } = self.model(id);
+        let negotiated = self
+            .rates
+            .iter()
+            .filter(|rate| spelling::plain(&rate.model).0 == name && rate.from.is_none_or(|from| from <= at.utc_date()))
+            .max_by_key(|rate| rate.from);
+        let (dollars, multiplier) = match negotiated {
+            Some(rate) => (rate.dollars(), 1.0),
+            None => (list::LIST.iter().find(|(listed, _)| *listed == name.as_str())?.1, self.multiplier),
+        };
+        let factors = [
+            (surcharges.fast, list::FAST_MODE),
+            (surcharges.regional || regional, list::REGIONAL),
+            (surcharges.long_prompt, list::LONG_PROMPT.2),
+        ];
+        let factor = factors.iter().filter(|(applies, _)| *applies).fold(multiplier, |all, (_, one)| all * one);
+        Some(Rate(dollars.map(|per_million| (per_million * factor * 1e6).round() as u64)))
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), String> {
+        let is_price = |figure: f64| (0.0..=100_000.0).contains(&figure);
+        if !(0.0..=1000.0).contains(&self.multiplier) {
+            return Err(format!("prices.multiplier must be between 0 and 1000, not {}", self.multiplier));
+        }
+        if let Some(rate) = self.rates.iter().find(|rate| !rate.dollars().into_iter().all(is_price)) {
+            return Err(format!("prices.rates: each price of {} must be between 0 and 100000", rate.model));
+        }
+        let unpriced =
+            self.aliases.iter().find(|(id, _)| self.rate(id, Surcharges::default(), Millis::LATEST).is_none());
+        unpriced
+            .map_or(Ok(()), |(id, target)| Err(format!("prices.aliases: {id} stands for {target}, which has no price")))
+    }
+
+    /// Text that changes whenever any price does.
+    pub(crate) fn describe(&self) -> String {
+        format!("{self:?}{:?}", (list::LIST, list::FAST_MODE, list::REGIONAL, list::LONG_PROMPT))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MILLION_IN: Tokens =
+        Tokens { input: 1_000_000, cache_write_5m: 0, cache_write_1h: 0, cache_read: 0, output: 0 };
+
+    fn dollars(prices: &Prices, id: &str, surcharges: Surcharges, at: &str) -> Option<f64> {
+        let at = at.parse::<jiff::Timestamp>().unwrap().into();
+        prices.rate(id, surcharges, at).map(|rate| rate.cost(MILLION_IN).dollars())
+    }
+
+    #[test]
+    fn cache_tiers_are_priced_apart() {
+        let rate = Prices::default().rate("claude-sonnet-5", Surcharges::default(), Millis(0)).unwrap();
+        assert_eq!(rate.cost(Tokens::default().with_cache_write(1_000_000, 400_000)), Money::from(3.10));
+    }
+
+    #[test]
+    fn surcharges_multiply_and_no_model_is_priced_by_prefix() {
+        let price = |id, surcharges| dollars(&Prices::default(), id, surcharges, "2027-01-01T00:00Z");
+        let plain = Surcharges::default();
+        assert_eq!(price("claude-opus-4-6-20260101", plain), Some(5.0));
+        assert_eq!(price("us.anthropic.claude-sonnet-5", plain), Some(2.2));
+        assert_eq!(price("claude-opus-5", Surcharges { fast: true, regional: true, ..plain }), Some(11.0));
+        assert_eq!(price("claude-haiku-5-5", Surcharges { long_prompt: true, ..plain }), Some(0.5));
+        assert_eq!(price("claude-opus-4-9", plain), None);
+    }
+
+    #[test]
+    fn negotiated_rates_hold_from_their_day_and_aliases_reach_them() {
+        let prices: Prices = toml::from_str(
+            r#"multiplier = 0.5
+            aliases = { "our-deployment" = "claude-sonnet-5" }
+            rates = [
+                { model = "claude-sonnet-5", from = "2027-02-01", input = 1.2, output = 6 },
+                { model = "claude-sonnet-5", from = "2027-01-01", input = 1.5, output = 7 },
+            ]"#,
+        )
+        .unwrap();
+        let price = |at| dollars(&prices, "our-deployment", Surcharges::default(), at);
+        let days = ["2026-12-31T23:59Z", "2027-01-01T00:00Z", "2027-02-01T00:00Z"];
+        assert_eq!(days.map(price), [Some(1.0), Some(1.5), Some(1.2)]);
+        assert_eq!(prices.validate(), Ok(()));
+    }
+}

@@ -1,0 +1,152 @@
+//! The little that readiness needs of each session, compact enough to hold a month of a large fleet.
+
+use foldhash::HashMap;
+
+use super::{Scope, Status};
+use crate::{Cause, Charged, Label, Measure, Millis, Money, Release, Session, State};
+
+/// A label's place in the fleet's table of names. 0 is "not known".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(u32);
+
+/// What was last seen of one model's way to the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Sighting {
+    pub at: Millis,
+    pub status: Status,
+    pub cause: Option<Cause>,
+    pub model: Name,
+}
+
+impl Sighting {
+    /// Only a client that asked the server can tell whether its gateway passes the check.
+    pub fn tests_gateway(&self) -> bool {
+        self.status == Status::Ready || self.cause == Some(Cause::Gateway)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Standing {
+    pub team: Name,
+    pub gateway: Name,
+    pub ended_at: Millis,
+    pub state: State,
+    pub cause: Option<Cause>,
+    pub subagents: u32,
+    pub near_threshold: bool,
+    pub untested_release: bool,
+    /// The host; failing that, the user.
+    pub(super) host: Name,
+    pub(super) job: Name,
+    pub(super) client_version: Name,
+    pub(super) on_cloud: bool,
+    pub(super) cost: Money,
+    pub(super) refused: u32,
+    /// The worst of its routes, at the time of the latest.
+    pub(super) verdict: Option<Sighting>,
+    /// Empty when `verdict` is the only one.
+    several_routes: Box<[Sighting]>,
+}
+
+impl Standing {
+    /// A CI job moves from runner to runner, so it stands for a machine.
+    pub(super) fn machine(&self) -> Name {
+        if self.job == Name::default() { self.host } else { self.job }
+    }
+
+    pub(super) fn routes(&self) -> &[Sighting] {
+        if self.several_routes.is_empty() { self.verdict.as_slice() } else { &self.several_routes }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    standings: Vec<(i64, Standing)>,
+    positions: HashMap<i64, usize>,
+    names: Vec<Label>,
+    numbers: HashMap<Label, Name>,
+    /// The latest cut-over date in any client's notice.
+    pub(super) announced_deadline: Option<Millis>,
+}
+
+impl Fleet {
+    /// Adds a session, or replaces the one that has this number.
+    pub fn put(&mut self, number: i64, session: &Session) {
+        let (labels, total) = (&session.labels, session.total());
+        let routes: Box<[Sighting]> = (session.routes.iter())
+            .map(|route| Sighting {
+                at: route.at,
+                status: Status::of(route.state, route.cause),
+                cause: route.cause,
+                model: self.name(route.model.as_ref()),
+            })
+            .collect();
+        let latest = routes.iter().map(|route| route.at).max();
+        // A route that was last tried long before the session's end says little about the machine now.
+        let current = routes.iter().filter(|route| Some(route.at + Millis::HOUR) >= latest);
+        let worst = current.max_by_key(|route| (route.status, route.at));
+        let standing = Standing {
+            team: self.name(Some(&labels.team)),
+            gateway: self.name(labels.gateway.as_ref()),
+            ended_at: session.ended_at,
+            state: session.state,
+            cause: session.cause,
+            subagents: total[Measure::Subagents] as u32,
+            near_threshold: session.near_threshold,
+            untested_release: labels.client_version.as_deref().and_then(Release::parse) > Some(Release::NEWEST_TESTED),
+            host: self.name(labels.host.as_ref().or(labels.user.as_ref())),
+            job: self.name(labels.job.as_ref()),
+            client_version: self.name(labels.client_version.as_ref()),
+            on_cloud: labels.provider.as_deref().is_some_and(|provider| provider != "firstParty"),
+            cost: if session.charged == Charged::No { Money(0) } else { total.money(Measure::ClassifierCost) },
+            refused: total[Measure::RefusedActions] as u32,
+            verdict: worst.zip(latest).map(|(worst, at)| Sighting { at, ..*worst }),
+            several_routes: if routes.len() > 1 { routes } else { Box::default() },
+        };
+        self.announced_deadline = self.announced_deadline.max(session.deadline);
+        match self.positions.get(&number) {
+            Some(&position) => self.standings[position].1 = standing,
+            None => {
+                self.positions.insert(number, self.standings.len());
+                self.standings.push((number, standing));
+            }
+        }
+    }
+
+    pub fn remove(&mut self, number: i64) {
+        if let Some(position) = self.positions.remove(&number) {
+            self.standings.swap_remove(position);
+            self.positions.extend(self.standings.get(position).map(|(moved, _)| (*moved, position)));
+        }
+    }
+
+    pub fn within(&self, scope: Scope) -> impl Iterator<Item = &Standing> + Clone + use<'_> {
+        let (window, team) = (scope.window, scope.team.map(|team| self.numbers.get(team).copied()));
+        let standings = self.standings.iter().map(|(_, standing)| standing);
+        standings.filter(move |standing| {
+            window.contains(standing.ended_at) && team.is_none_or(|team| team == Some(standing.team))
+        })
+    }
+
+    pub fn label(&self, name: Name) -> Option<&Label> {
+        self.names.get((name.0 as usize).checked_sub(1)?)
+    }
+
+    fn name(&mut self, label: Option<&Label>) -> Name {
+        let Some(label) = label else { return Name::default() };
+        self.numbers.get(label).copied().unwrap_or_else(|| {
+            self.names.push(label.clone());
+            let name = Name(self.names.len() as u32);
+            self.numbers.insert(label.clone(), name);
+            name
+        })
+    }
+}
+
+impl<'a> FromIterator<&'a Session> for Fleet {
+    fn from_iter<I: IntoIterator<Item = &'a Session>>(sessions: I) -> Self {
+        let mut fleet = Self::default();
+        (0..).zip(sessions).for_each(|(number, session)| fleet.put(number, session));
+        fleet
+    }
+}
