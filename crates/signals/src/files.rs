@@ -1,0 +1,193 @@
+//! Finds the client's files, and reads a saved file of any kind that it writes.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
+
+use autometer_model::{Millis, Sightings};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde_json::value::RawValue;
+use walkdir::WalkDir;
+
+use crate::{
+    launch::Launch,
+    lines::{self, Line, MAX_LINE_BYTES},
+    notice::Said,
+    otlp, output,
+    transcript::{self, Command, Outcome},
+};
+
+/// A file that shows nothing of the client's in this many bytes is some other file.
+const PATIENCE_BYTES: u64 = 8 << 20;
+pub const READ_BUFFER_BYTES: usize = 128 << 10;
+
+/// The user's Claude folders, by the client's own rule.
+pub fn claude_dirs() -> Vec<PathBuf> {
+    match (std::env::var_os("CLAUDE_CONFIG_DIR").filter(|dir| !dir.is_empty()), std::env::home_dir()) {
+        (Some(dir), _) => vec![dir.into()],
+        (None, Some(home)) => std::iter::once(home.join(".claude"))
+            .chain(Some(home.join(".config/claude")).filter(|dir| dir.is_dir()))
+            .collect(),
+        (None, None) => Vec::new(),
+    }
+}
+
+/// The folders of a Claude folder that hold transcripts and launches. Nothing else in it is opened.
+pub fn followed_dirs(claude_dir: &Path) -> [PathBuf; 2] {
+    let mut launches = Launch::log_path(claude_dir);
+    launches.pop();
+    let is_projects_itself = claude_dir.ends_with("projects") && !claude_dir.join("projects").exists();
+    [if is_projects_itself { claude_dir.to_owned() } else { claude_dir.join("projects") }, launches]
+}
+
+pub fn is_transcript(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "jsonl") && !path.iter().any(|part| part == "tool-results")
+}
+
+/// The files under `root` that may be the client's, or `root` itself if it is a file.
+pub fn find(root: &Path) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> {
+    const EXTENSIONS: [&str; 7] = ["jsonl", "ndjson", "json", "txt", "log", "out", "err"];
+    // A tool's saved output can quote anything, a transcript included.
+    const PASSED_OVER: [&str; 4] = ["tool-results", "file-history", "node_modules", ".git"];
+    let is_wanted = |entry: &walkdir::DirEntry| {
+        let name = entry.file_name().to_string_lossy().to_ascii_lowercase();
+        if entry.depth() == 0 {
+            true
+        } else if entry.file_type().is_dir() {
+            !PASSED_OVER.contains(&name.as_str())
+        } else {
+            let known = name.rsplit_once('.').is_none_or(|(_, extension)| EXTENSIONS.contains(&extension));
+            entry.file_type().is_file() && known && !name.ends_with(".meta.json")
+        }
+    };
+    let entries = WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_wanted);
+    entries.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_dir()))
+}
+
+/// False for telemetry, launches and saved output, which may hold pieces of any number of sessions.
+pub fn holds_one_session(path: &Path) -> bool {
+    let is_telemetry = || {
+        let mut start = Vec::new();
+        File::open(path).and_then(|file| file.take(32).read_to_end(&mut start)).is_ok() && otlp::is_json_export(&start)
+    };
+    // A pipe can be read only once.
+    is_transcript(path) && !path.ends_with(Launch::log_path(Path::new(""))) && path.is_file() && !is_telemetry()
+}
+
+/// A path that a session's transcript shares with those of its subagents.
+pub fn session_stem(path: &Path) -> PathBuf {
+    let subagents = path.ancestors().find(|folder| folder.ends_with("subagents"));
+    subagents.and_then(Path::parent).map_or_else(|| path.with_extension(""), Path::to_path_buf)
+}
+
+/// How the folder under `projects` begins for sessions started in `cwd`. The client cuts a long one short.
+pub fn project_folder_name(cwd: &Path) -> String {
+    cwd.to_string_lossy()
+        .chars()
+        .map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '-' })
+        .take(200)
+        .collect()
+}
+
+pub(crate) fn folder_name(path: &str) -> Option<&str> {
+    path.rsplit(['/', '\\']).find(|part| !part.is_empty())
+}
+
+/// Reads a small file that a person may have saved, in UTF-8 or UTF-16, with or without a byte-order mark.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    io::read_to_string(decoded(File::open(path)?).take(MAX_LINE_BYTES as u64))
+}
+
+fn decoded(file: File) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub sightings: Sightings,
+    /// Notices in plain text, which names no session.
+    pub notices: Vec<Said>,
+    pub commands: Vec<Command>,
+}
+
+/// Reads a transcript, OTLP/JSON lines or a headless run's output. Any other file gives nothing.
+pub fn read(path: &Path, keep_commands: bool) -> io::Result<Contents> {
+    let file = File::open(path)?;
+    let written_at = file.metadata()?.modified().map(Millis::from).unwrap_or_default();
+    let mut reader = AnyReader {
+        transcript: transcript::Reader { commands: keep_commands.then(Vec::new), ..Default::default() },
+        output: output::Reader::new(written_at),
+        sightings: Sightings::default(),
+        is_transcript: false,
+    };
+    let mut bytes = BufReader::with_capacity(READ_BUFFER_BYTES, decoded(file));
+    let mut start = Vec::new();
+    bytes.by_ref().take(8).read_to_end(&mut start)?;
+    if matches!(start.trim_ascii_start(), [b'{' | b'[', b'\n' | b'\r', ..]) {
+        bytes.take(MAX_LINE_BYTES as u64).read_to_end(&mut start)?;
+        reader.read_indented(&start);
+    } else {
+        reader.read_lines(start.chain(bytes))?;
+    }
+
+    let AnyReader { mut transcript, output, mut sightings, .. } = reader;
+    transcript.describe_subagent(path, &mut sightings);
+    if sightings.sessions.is_empty() && !is_transcript(path) {
+        sightings.unreadable = 0;
+    }
+    Ok(Contents { sightings, notices: output.into_notices(), commands: transcript.commands.unwrap_or_default() })
+}
+
+/// Tells the formats apart line by line, since people join and redirect files as they like.
+struct AnyReader {
+    transcript: transcript::Reader,
+    output: output::Reader,
+    sightings: Sightings,
+    is_transcript: bool,
+}
+
+impl AnyReader {
+    fn read_lines(&mut self, bytes: impl BufRead) -> io::Result<()> {
+        let (mut read, mut recognised) = (0, false);
+        lines::for_each(bytes, |line, length| {
+            let outcome = match line {
+                Line::Whole(line) => self.read_line(line),
+                // A line that is still being written is not corrupt.
+                Line::Unfinished(line) => Some(self.read_line(line))
+                    .filter(|outcome| *outcome == Outcome::Read)
+                    .unwrap_or(Outcome::PassedOver),
+                Line::TooLong => Outcome::Corrupt,
+            };
+            self.sightings.unreadable += u64::from(outcome == Outcome::Corrupt);
+            recognised |= outcome == Outcome::Read;
+            read += if outcome == Outcome::Foreign { length } else { 0 };
+            if recognised || read < PATIENCE_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })
+    }
+
+    /// JSON that was laid out over many lines, as `jq` does.
+    fn read_indented(&mut self, bytes: &[u8]) {
+        for value in serde_json::Deserializer::from_slice(bytes).into_iter::<&RawValue>() {
+            let outcome = value.map_or(Outcome::Corrupt, |value| self.read_line(value.get().as_bytes()));
+            self.sightings.unreadable += u64::from(outcome == Outcome::Corrupt);
+        }
+    }
+
+    fn read_line(&mut self, line: &[u8]) -> Outcome {
+        if otlp::is_json_export(line) {
+            return otlp::read_json(line, &mut self.sightings).map_or(Outcome::Corrupt, |()| Outcome::Read);
+        }
+        let as_transcript = self.transcript.read_line(line, &mut self.sightings);
+        self.is_transcript |= as_transcript == Outcome::Read;
+        match as_transcript {
+            Outcome::Read | Outcome::PassedOver => as_transcript,
+            Outcome::Foreign | Outcome::Corrupt => match self.output.read_line(line, &mut self.sightings) {
+                Outcome::Foreign if self.is_transcript => as_transcript,
+                as_output => as_output,
+            },
+        }
+    }
+}
