@@ -1,0 +1,160 @@
+//! Sums spend over a window, from the coarsest rollups that fit it exactly.
+
+use std::collections::BTreeMap;
+
+use autometer_model::{Dimension, Label, Measure, Measures, Millis, Window};
+use strum::VariantArray;
+
+use crate::{
+    Result, Store,
+    rollups::{TIERS, Tier},
+    sql::{Row, Sql, Value, marks},
+};
+
+/// Past this many ranges, one scan of the finest tier is quicker than planning them all.
+const MOST_RANGES: usize = 100;
+
+/// For each dimension, the values that are let through. An empty label stands for "not known".
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Filter(pub BTreeMap<Dimension, Vec<Label>>);
+
+impl Filter {
+    pub(crate) fn push_onto<'a>(&'a self, sql: &mut Sql<'a>) {
+        for (dimension, values) in &self.0 {
+            sql.push(&format!(" AND \"{dimension}\" IN ({})", marks(values.len())), values.iter().map(Value::from));
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SpendQuery<'a> {
+    /// Both ends fall on a quarter of an hour, as does each of `period_starts`.
+    pub window: Window,
+    /// In order, the first at or before the window's start. Empty for one sum over the whole window.
+    pub period_starts: &'a [Millis],
+    pub group_by: &'a [Dimension],
+    pub filter: &'a Filter,
+    /// The others are left at 0.
+    pub measures: &'a [Measure],
+    pub most_rows: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SpendRow {
+    pub period: Option<Millis>,
+    /// In the order of `group_by`.
+    pub labels: Vec<Label>,
+    pub measures: Measures,
+}
+
+impl<'a> SpendQuery<'a> {
+    pub fn new(window: Window, group_by: &'a [Dimension], filter: &'a Filter) -> Self {
+        Self { window, period_starts: &[], group_by, filter, measures: Measure::VARIANTS, most_rows: 1_000_000 }
+    }
+
+    /// The tiers that have the labels asked for, longest span first.
+    fn tiers(&self) -> Vec<&'static Tier> {
+        let has_labels = |tier: &&Tier| {
+            self.group_by.iter().chain(self.filter.0.keys()).all(|needed| tier.dimensions.contains(needed))
+        };
+        let best = |span| TIERS.iter().filter(has_labels).find(|tier| tier.span == span);
+        [Millis::DAY, Millis::HOUR, Millis::QUARTER].into_iter().filter_map(best).collect()
+    }
+
+    /// Ranges of buckets that cover the window, none of whose buckets straddles two periods.
+    fn ranges(&self) -> Vec<(i64, Window)> {
+        let tiers = self.tiers();
+        let inner =
+            self.period_starts.iter().copied().filter(|start| self.window.from < *start && *start < self.window.to);
+        let edges: Vec<Millis> = std::iter::once(self.window.from).chain(inner).chain([self.window.to]).collect();
+        let mut ranges = Vec::new();
+        for pair in edges.windows(2) {
+            cover(Window { from: pair[0], to: pair[1] }, &tiers, &mut ranges);
+        }
+        if ranges.len() > MOST_RANGES {
+            ranges = Vec::from_iter(tiers.last().map(|finest| (finest.number, self.window)));
+        }
+        ranges
+    }
+}
+
+fn cover(window: Window, tiers: &[&Tier], ranges: &mut Vec<(i64, Window)>) {
+    let Some((tier, finer)) = tiers.split_first().filter(|_| window.from < window.to) else { return };
+    let whole = Window { from: window.from.ceil(tier.span), to: window.to.floor(tier.span) };
+    if whole.from >= whole.to {
+        return cover(window, finer, ranges);
+    }
+    cover(Window { to: whole.from, ..window }, finer, ranges);
+    match ranges.last_mut() {
+        Some((number, last)) if *number == tier.number && last.to == whole.from => last.to = whole.to,
+        _ => ranges.push((tier.number, whole)),
+    }
+    cover(Window { from: whole.to, ..window }, finer, ranges);
+}
+
+impl Store {
+    /// In order of period and labels. `None` if that would take more than the query's `most_rows`.
+    pub async fn spend(&self, query: &SpendQuery<'_>) -> Result<Option<Vec<SpendRow>>> {
+        let ranges = query.ranges();
+        if ranges.is_empty() {
+            return Ok(Some(Vec::new()));
+        }
+        let labels = query.group_by.iter().map(|dimension| format!("\"{dimension}\""));
+        let mut keys: Vec<String> = labels.collect();
+        keys.extend(period_expression(query.period_starts));
+        let sums = query.measures.iter().map(|measure| format!("CAST(SUM({}) AS BIGINT)", <&str>::from(measure)));
+        let range = |(tier, Window { from, to }): &(i64, Window)| {
+            format!("(tier = {tier} AND bucket >= {} AND bucket < {})", from.0, to.0)
+        };
+        let mut sql = Sql::once(format!(
+            "SELECT {} FROM rollups WHERE ({})",
+            keys.iter().cloned().chain(sums).collect::<Vec<_>>().join(", "),
+            ranges.iter().map(range).collect::<Vec<_>>().join(" OR ")
+        ));
+        query.filter.push_onto(&mut sql);
+        let positions: Vec<String> = (1..=keys.len()).map(|position| position.to_string()).collect();
+        let grouping = if keys.is_empty() {
+            "HAVING COUNT(*) > 0".to_owned()
+        } else {
+            format!("GROUP BY {}", positions.join(", "))
+        };
+        sql.push(&format!(" {grouping} LIMIT {}", query.most_rows + 1), []);
+
+        let read = |row: &mut Row| {
+            let labels = query.group_by.iter().map(|_| row.label()).collect::<Result<_>>()?;
+            let period = if query.period_starts.is_empty() { None } else { Some(row.time()?) };
+            let mut measures = Measures::default();
+            for measure in query.measures {
+                measures[*measure] = row.int()?;
+            }
+            Ok(SpendRow { period, labels, measures })
+        };
+        let mut rows = self.readers.rows(sql, read).await?;
+        rows.sort_unstable_by(|one, other| (one.period, &one.labels).cmp(&(other.period, &other.labels)));
+        Ok((rows.len() <= query.most_rows).then_some(rows))
+    }
+
+    /// From the first quarter of an hour with any spend to the end of the last.
+    pub async fn extent(&self) -> Result<Option<Window>> {
+        let tier = TIERS[TIERS.len() - 1].number;
+        let end = |end| format!("COALESCE((SELECT {end}(bucket) FROM rollups WHERE tier = {tier}), -1)");
+        let read = |row: &mut Row| Ok(Window { from: row.time()?, to: row.time()? + Millis::QUARTER });
+        let extent = self.readers.row(Sql::new(format!("SELECT {}, {}", end("MIN"), end("MAX")), []), read).await?;
+        Ok(extent.filter(|extent| extent.from >= Millis::EARLIEST))
+    }
+}
+
+/// The start of the period that a bucket is in. The database knows no time zones, so this is a search of the
+/// starts that it is given, which ends in a division wherever they are evenly spaced.
+fn period_expression(starts: &[Millis]) -> Option<String> {
+    let first = starts.first()?.0;
+    let Some(length) = starts.get(1).map(|second| second.0 - first) else {
+        return Some(format!("CAST({first} AS BIGINT)"));
+    };
+    let (last, middle) = (starts[starts.len() - 1].0, starts.len() / 2);
+    if starts.windows(2).all(|pair| pair[1] - pair[0] == length) {
+        return Some(format!("CASE WHEN bucket < {last} THEN bucket - (bucket - {first}) % {length} ELSE {last} END"));
+    }
+    let (earlier, later) = (period_expression(&starts[..middle])?, period_expression(&starts[middle..])?);
+    Some(format!("CASE WHEN bucket < {} THEN {earlier} ELSE {later} END", starts[middle].0))
+}

@@ -1,0 +1,152 @@
+//! Receives OTLP over HTTP, as protobuf or JSON, and over gRPC, all on one port.
+//!
+//! An export is a unary call whose message is read in place and may be forwarded as it came, so gRPC here is
+//! five bytes of framing and a trailer, and needs no generated service.
+
+use autometer_model::Sightings;
+use autometer_signals::otlp::{self, Signal};
+use axum::{
+    Router,
+    body::Body,
+    extract::Request,
+    http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+
+use crate::{
+    Refusal,
+    body::{Account, Budget, text},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Protobuf,
+    Json,
+    Grpc,
+}
+
+pub fn http_path(signal: Signal) -> &'static str {
+    match signal {
+        Signal::Logs => "/v1/logs",
+        Signal::Traces => "/v1/traces",
+        Signal::Metrics => "/v1/metrics",
+    }
+}
+
+pub fn grpc_path(signal: Signal) -> &'static str {
+    match signal {
+        Signal::Logs => "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
+        Signal::Traces => "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+        Signal::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+    }
+}
+
+/// A request that has been read. `body` is as it was sent, and may hold prompts: never store or log it.
+pub struct Export {
+    pub signal: Signal,
+    pub protocol: Protocol,
+    pub headers: HeaderMap,
+    pub extensions: axum::http::Extensions,
+    pub body: Bytes,
+    pub sightings: Sightings,
+    _account: Account,
+}
+
+/// Every OTLP route. The sender hears of success only once `keep` has returned.
+pub fn routes<Keep, Kept>(budget: Budget, keep: Keep) -> Router
+where
+    Keep: Fn(Export) -> Kept + Clone + Send + Sync + 'static,
+    Kept: Future<Output = Result<(), Refusal>> + Send,
+{
+    let endpoints = Signal::ALL
+        .into_iter()
+        .flat_map(|signal| [(signal, http_path(signal), false), (signal, grpc_path(signal), true)]);
+    endpoints.fold(Router::new(), |router, (signal, path, is_grpc)| {
+        let (budget, keep) = (budget.clone(), keep.clone());
+        let handler = move |request: Request| async move {
+            let protocol = if is_grpc { Protocol::Grpc } else { protocol_of(request.headers())? };
+            let outcome = async { keep(receive(signal, protocol, request, &budget).await?).await }.await;
+            match protocol {
+                Protocol::Grpc => Ok(grpc_reply(outcome)),
+                Protocol::Json => {
+                    outcome.map(|()| ([(header::CONTENT_TYPE, "application/json")], "{}").into_response())
+                }
+                Protocol::Protobuf => {
+                    outcome.map(|()| [(header::CONTENT_TYPE, "application/x-protobuf")].into_response())
+                }
+            }
+        };
+        router.route(path, post(handler))
+    })
+}
+
+fn protocol_of(headers: &HeaderMap) -> Result<Protocol, Refusal> {
+    let media_type = text(headers, "content-type").split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    match media_type.as_str() {
+        "application/x-protobuf" | "application/protobuf" => Ok(Protocol::Protobuf),
+        "application/json" => Ok(Protocol::Json),
+        _ => Err(Refusal::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "the content type must be application/x-protobuf or application/json",
+        )),
+    }
+}
+
+async fn receive(signal: Signal, protocol: Protocol, request: Request, budget: &Budget) -> Result<Export, Refusal> {
+    let (parts, body) = request.into_parts();
+    let mut account = budget.account();
+    let body = account.read(&parts.headers, body).await?;
+    let message = match (protocol, &body[..]) {
+        (Protocol::Grpc, [compressed, a, b, c, d, message @ ..])
+            if u32::from_be_bytes([*a, *b, *c, *d]) as usize == message.len() =>
+        {
+            let encoding = if *compressed == 0 { "" } else { text(&parts.headers, "grpc-encoding") };
+            account.decompress(encoding, body.slice(5..))?
+        }
+        (Protocol::Grpc, _) => return Err(Refusal::bad_request("the body is not one whole gRPC message")),
+        _ => account.decompress(text(&parts.headers, "content-encoding"), body.clone())?,
+    };
+    let mut sightings = Sightings::default();
+    match protocol {
+        Protocol::Json => otlp::read_json(&message, &mut sightings),
+        Protocol::Protobuf | Protocol::Grpc => otlp::read_protobuf(signal, &message, &mut sightings),
+    }
+    .map_err(|error| Refusal::bad_request(error.to_string()))?;
+    Ok(Export {
+        signal,
+        protocol,
+        headers: parts.headers,
+        extensions: parts.extensions,
+        body,
+        sightings,
+        _account: account,
+    })
+}
+
+fn grpc_reply(outcome: Result<(), Refusal>) -> Response {
+    const EMPTY_MESSAGE: &[u8] = &[0; 5];
+    let status = |code: u16| (HeaderName::from_static("grpc-status"), HeaderValue::from(code));
+    let mut response = match outcome {
+        Ok(()) => {
+            let trailers = std::future::ready(Some(Ok(HeaderMap::from_iter([status(0)]))));
+            Response::new(Body::new(Full::new(Bytes::from_static(EMPTY_MESSAGE)).with_trailers(trailers)))
+        }
+        Err(refusal) => {
+            let code = match refusal.status {
+                StatusCode::SERVICE_UNAVAILABLE => 14,
+                StatusCode::PAYLOAD_TOO_LARGE => 8,
+                StatusCode::UNSUPPORTED_MEDIA_TYPE => 12,
+                _ => 3,
+            };
+            let message = HeaderValue::from_str(&refusal.message)
+                .ok()
+                .map(|message| (HeaderName::from_static("grpc-message"), message));
+            HeaderMap::from_iter([status(code)].into_iter().chain(message)).into_response()
+        }
+    };
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    response
+}
