@@ -1,0 +1,164 @@
+//! Runs an unattended job as its own agent, with nothing installed and nothing left behind.
+//!
+//! The job comes first. Trouble of ours becomes a remark in the outcome, and costs it at most [`FLUSH_TIME`].
+
+mod child;
+mod transcripts;
+
+use std::{ffi::OsString, path::PathBuf, process::ExitStatus, sync::Arc, time::Duration};
+
+use autometer_model::{
+    Millis, Sightings, State,
+    batch::{Batch, Chunk},
+};
+use autometer_signals::{launch::Launch, otlp::Signal, settings, telemetry::Variables};
+use autometer_transport::{
+    client::{Collector, Network, parse_url},
+    now,
+};
+use axum::Router;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    deliver::deliver,
+    forward::{Forwarder, Routes},
+    machine, receive,
+};
+
+pub const FLUSH_TIME: Duration = Duration::from_secs(3);
+/// A job that is killed outright has then reported all but its last moments.
+const SHIP_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Job {
+    pub command: Vec<OsString>,
+    pub collector: Option<Collector>,
+    pub network: Network,
+    pub claude_dirs: Vec<PathBuf>,
+    pub traces: bool,
+    /// In place of the name that the CI system gives.
+    pub name: Option<String>,
+}
+
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub started_at: Millis,
+    pub sightings: Sightings,
+    /// What a notice said, when nothing named its session.
+    pub stray_state: Option<State>,
+    pub remarks: Vec<String>,
+}
+
+/// What has come over OTLP.
+#[derive(Default)]
+struct Heard {
+    all: Sightings,
+    unsent: Sightings,
+}
+
+/// Fails only if the job cannot be started.
+pub async fn run(job: Job) -> std::io::Result<Outcome> {
+    let (started_at, shell) = (now(), Variables::of_this_process());
+    let by_settings =
+        job.claude_dirs.iter().map(|dir| settings::variables_in(&settings::user_path(dir))).next().unwrap_or_default();
+    let by_settings = by_settings.overridden_by(&settings::managed_variables());
+    let in_force = shell.clone().overridden_by(&by_settings);
+    let mut launch = Launch::from_environment(|name| in_force.0.get(name).cloned());
+    launch.job = job.name.as_deref().map(Into::into).or(launch.job);
+
+    let mut remarks = Vec::new();
+    let can_forward =
+        !shell.uses_client_certificate() && shell.destinations().iter().all(|to| parse_url(&to.endpoint).is_ok());
+    let server = if can_forward { crate::bind("127.0.0.1:0").await.ok() } else { None };
+    let address = server.as_ref().and_then(|server| server.listener.local_addr().ok());
+    let variables =
+        address.map(|address| shell.redirected_to(&format!("http://{address}"), job.traces)).unwrap_or_default();
+    let wished: Variables = shell.0.clone().into_iter().chain(variables.clone()).collect();
+    let granted = wished.clone().overridden_by(&by_settings);
+    if address.is_none() {
+        remarks.push("its telemetry cannot be forwarded, so it was left alone".to_owned());
+    } else if !granted.is_enabled()
+        || !granted.exports(Signal::Logs)
+        || granted.endpoint(Signal::Logs) != wished.endpoint(Signal::Logs)
+    {
+        remarks
+            .push("Claude's settings override the telemetry variables, so transcripts and output were used".to_owned());
+    }
+
+    let heard = Arc::new(Mutex::new(Heard::default()));
+    let forwarder = Forwarder::new(Routes::Given(shell.destinations()), job.network.clone(), address);
+    let keep = {
+        let heard = heard.clone();
+        move |sightings: Sightings| {
+            let mut heard = heard.lock();
+            heard.unsent.absorb(sightings.clone());
+            heard.all.absorb(sightings);
+            std::future::ready(Ok(()))
+        }
+    };
+    let listening = async {
+        if let Some(server) = &server {
+            server.serve(receive::router(Router::new(), forwarder.clone(), keep), CancellationToken::new()).await;
+        }
+        std::future::pending().await
+    };
+    let (status, printed) = tokio::select! {
+        ended = child::run(&job.command, &variables) => ended?,
+        never = listening => never,
+        never = ship_meanwhile(job.collector.as_ref(), &heard, &launch, started_at) => never,
+    };
+
+    let mut sightings = std::mem::take(&mut heard.lock().all);
+    sightings.absorb(printed.sightings);
+    transcripts::add(&job.claude_dirs, started_at, &mut sightings);
+    if let [evidence] = &mut sightings.sessions.values_mut().collect::<Vec<_>>()[..] {
+        evidence.extend(printed.notices.iter().cloned().flat_map(|said| said.events(now())));
+    }
+    let stray_state =
+        printed.notices.last().filter(|_| sightings.sessions.len() != 1).map(|said| said.notice.kind.state());
+    label(&mut sightings, &launch, started_at);
+
+    let (delivered, _) = tokio::join!(
+        timeout(FLUSH_TIME, flush(job.collector.as_ref(), &sightings)),
+        timeout(FLUSH_TIME, forwarder.drain())
+    );
+    let failure = delivered.unwrap_or_else(|_| Err(format!("no answer within {FLUSH_TIME:?}")));
+    remarks.extend(failure.err().map(|reason| format!("not delivered to the collector: {reason}")));
+    remarks.extend((forwarder.drops() > 0).then(|| format!("{} OTLP requests were not forwarded", forwarder.drops())));
+    Ok(Outcome { status, started_at, sightings, stray_state, remarks })
+}
+
+fn label(sightings: &mut Sightings, launch: &Launch, at: Millis) {
+    sightings.sessions.values_mut().for_each(|evidence| evidence.extend(launch.events(at)));
+    machine::THIS.sign(sightings);
+}
+
+/// Whatever fails here is sent again at the end, with everything else.
+async fn ship_meanwhile<Never>(
+    collector: Option<&Collector>,
+    heard: &Mutex<Heard>,
+    launch: &Launch,
+    started_at: Millis,
+) -> Never {
+    loop {
+        sleep(SHIP_EVERY).await;
+        let mut unsent = std::mem::take(&mut heard.lock().unsent);
+        label(&mut unsent, launch, started_at);
+        let _ = flush(collector, &unsent).await;
+    }
+}
+
+async fn flush(collector: Option<&Collector>, sightings: &Sightings) -> Result<(), String> {
+    const PAUSES_MS: [u64; 2] = [100, 400];
+    let Some(collector) = collector.filter(|_| !sightings.sessions.is_empty()) else { return Ok(()) };
+    let batch = Batch { chunks: Chunk::all_of(sightings), ..Batch::default() };
+    let mut pauses = PAUSES_MS.into_iter();
+    loop {
+        match deliver(collector, batch.clone()).await {
+            Ok(rejected) if rejected.is_empty() => return Ok(()),
+            Ok(rejected) => return Err(format!("it rejected {} events", rejected.len())),
+            Err(failure) => sleep(Duration::from_millis(pauses.next().ok_or(failure.to_string())?)).await,
+        }
+    }
+}

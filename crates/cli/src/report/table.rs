@@ -1,0 +1,142 @@
+//! The report for people: a verdict, the worst sessions, and what to fix, in 100 columns.
+
+use autometer_model::{
+    Charged,
+    event::NoticeKind,
+    readiness::{Readiness, Status},
+    view::{SessionView, counted, grouped, percent},
+};
+use autometer_signals::notice::Said;
+use jiff::tz::TimeZone;
+
+use super::Report;
+use crate::terminal::{table, wrapped};
+
+const PROJECT_CHARS: usize = 14;
+const MOST_GATEWAYS: usize = 5;
+
+pub(super) fn draw(report: &Report, limit: usize, zone: &TimeZone) -> String {
+    let notices = report.stray_notices.iter().map(notice);
+    let paragraphs: Vec<String> = if report.sessions.is_empty() {
+        notices.chain(nothing_found(report)).collect()
+    } else {
+        let header = ["Session", "Project", "Last day", "State", "Classifier", "Overhead", "Subagents", "Blocks"];
+        let rows = table(&header, 4, report.sessions.iter().take(limit).map(|session| row(session, zone))).trim_fmt();
+        [verdict(report), rows, caveats(report, limit)]
+            .into_iter()
+            .chain(notices)
+            .chain(readiness(&report.readiness))
+            .collect()
+    };
+    paragraphs.into_iter().filter(|paragraph| !paragraph.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+fn nothing_found(report: &Report) -> [String; 2] {
+    let next = "Use Claude Code and run this again, or name a folder: `autometer report PATH`. \
+        To see what it will look like for a fleet, run `autometer up --demo`.";
+    [format!("No Claude Code sessions were found in\n  {}", report.looked_in.join("\n  ")), wrapped(next)]
+}
+
+fn verdict(report: &Report) -> String {
+    let (figures, sessions) = (&report.total.figures, counted(report.total.sessions, "session"));
+    if report.total.sessions == 0 {
+        return format!(
+            "Checks cost nothing: the plan of {} is not charged for them.",
+            counted(report.not_charged.sessions, "session")
+        );
+    }
+    let share =
+        figures.classifier_share().map(|share| format!(", {} of all spend", percent(Some(share)))).unwrap_or_default();
+    let (billed, unchecked) = (grouped(report.billed_sessions), grouped(report.unchecked_sessions));
+    wrapped(&format!(
+        "Classifier checks cost {}{share}. {sessions}: {billed} billed, {unchecked} unchecked.",
+        figures.classifier_text()
+    ))
+}
+
+fn row(session: &SessionView, zone: &TimeZone) -> Vec<String> {
+    let cut = |text: &str, length: usize| text.chars().take(length).collect::<String>();
+    let project = session.labels.project.as_deref().unwrap_or("-");
+    let cost = session.figures.classifier_text();
+    vec![
+        cut(&session.session_id, 8),
+        if project.chars().count() > PROJECT_CHARS {
+            cut(project, PROJECT_CHARS - 1) + "…"
+        } else {
+            project.to_owned()
+        },
+        zone.to_datetime(session.ended_at).date().to_string(),
+        session.state_text(),
+        if session.charged == Charged::No { format!("({cost})") } else { cost },
+        percent(session.figures.overhead_ratio),
+        session.figures.subagents.to_string(),
+        session.figures.blocks.to_string(),
+    ]
+}
+
+fn caveats(report: &Report, limit: usize) -> String {
+    let (total, classifier) = (&report.total, &report.total.figures.classifier);
+    let unshown = total.sessions + report.not_charged.sessions - report.sessions.len().min(limit) as i64;
+    let unpriced = report.sessions.iter().flat_map(|session| &session.unpriced_models).next();
+    let sentences = [
+        (unshown > 0).then(|| format!("{} not shown; --format json or csv lists all.", counted(unshown, "session"))),
+        (classifier.low_usd != classifier.high_usd).then(|| {
+            format!(
+                "~ is an estimate: the total is between {} and {}. `autometer setup` gets exact figures.",
+                classifier.low_usd, classifier.high_usd
+            )
+        }),
+        (total.charged_unknown_usd.0 > 0).then(|| {
+            format!(
+                "{} is from sessions whose plan is not known; Pro, Max and Team are not charged.",
+                total.charged_unknown_usd
+            )
+        }),
+        (report.not_charged.sessions > 0).then(|| {
+            format!(
+                "Left out, and in brackets: {} on plans that are not charged.",
+                counted(report.not_charged.sessions, "session")
+            )
+        }),
+        (total.figures.refused_actions > 0).then(|| {
+            format!("{} did not run because nobody could check.", counted(total.figures.refused_actions, "action"))
+        }),
+        unpriced
+            .map(|model| format!("Models such as {model} have no price; set one under [prices] in a --config file.")),
+    ];
+    sentences.into_iter().flatten().map(|sentence| wrapped(&sentence)).collect::<Vec<_>>().join("\n")
+}
+
+fn notice(said: &Said) -> String {
+    let state = match said.notice.kind {
+        NoticeKind::FellBack => "billed, because its gateway drops the server's check",
+        NoticeKind::NoCheck => "unchecked, because its gateway drops the server's check",
+        NoticeKind::OptOutEnds => "billed, because it opted out of the server's check",
+    };
+    let gateway = said.gateway.as_ref().map(|gateway| format!(" Its gateway is {gateway}.")).unwrap_or_default();
+    wrapped(&format!("A notice that names no session says that a run was {state}.{gateway}"))
+}
+
+fn readiness(readiness: &Readiness) -> Option<String> {
+    let when = match readiness.days_left {
+        ..0 => format!("The billed path ended on {}", readiness.deadline),
+        days => format!("The billed path ends on {}, in {}", readiness.deadline, counted(days, "day")),
+    };
+    let announced =
+        readiness.announced_deadline.map(|date| format!(" (a client's notice says {date})")).unwrap_or_default();
+    let rows = readiness.rows.iter().take(MOST_GATEWAYS).map(|row| {
+        let advice = [row.fix.as_deref(), row.note.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(" ");
+        let advice = if row.status == Status::Ready && advice.is_empty() {
+            "The server's check gets through.".to_owned()
+        } else {
+            advice
+        };
+        vec![
+            row.status.to_string().replace('_', " "),
+            row.name.as_deref().unwrap_or("gateway unknown").to_owned(),
+            advice,
+        ]
+    });
+    let heading = wrapped(&format!("{when}{announced}. By the latest evidence:"));
+    (!readiness.rows.is_empty()).then(|| format!("{heading}\n{}", table(&[], 3, rows).trim_fmt()))
+}
