@@ -298,7 +298,11 @@ impl Reader {
             events.push(Tag::event(Attribute::Provider, provider, self.at));
         }
         let subagents = result.subagent_stats.as_ref().map(|stats| stats.spawned);
-        let totals = Totals { subagents, ..self.own_totals(session, result, subagents) };
+        let totals = Totals {
+            subagents,
+            main_thread: result.usage.as_ref().map(Usage::tokens),
+            ..self.own_totals(session, result, subagents)
+        };
         let key = row.uuid.as_deref().map_or_else(|| Key::of(autometer_model::to_cbor(&totals)), Key::of);
         events.push(Event { key, at: self.at, fact: Fact::Totals(totals) });
     }

@@ -20,6 +20,9 @@ pub struct Totals {
     /// How many subagents a headless run says that it started.
     #[n(4)]
     pub subagents: Option<u32>,
+    /// What it says that its main thread used.
+    #[n(5)]
+    pub main_thread: Option<Tokens>,
 }
 
 impl Totals {

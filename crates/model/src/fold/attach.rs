@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Key, Millis,
-    event::{Action, ActionMarks as Marks},
+    event::{Action, ActionMarks as Marks, RequestMarks},
 };
 
 /// The first stage may write no more than this.
@@ -105,7 +105,7 @@ fn chain(groups: &mut Vec<Group>, index: usize, requests: &[Merged]) {
         let (before, after) = (previous.request.tokens, next.request.tokens);
         let asks_more = same_prefix(previous, next) && after.cache_write() == 0 && after.input > before.input;
         let is_second_stage = before.output <= FIRST_STAGE_OUTPUT && (after.output > FIRST_STAGE_OUTPUT || asks_more);
-        follows(previous, next) && (is_second_stage || !previous.request.was_served())
+        follows(previous, next) && (is_second_stage || previous.request.marks.contains(RequestMarks::FAILED))
     };
     let candidates = groups.iter_mut().rev().take(NEIGHBOURS).filter(continues);
     match candidates.min_by_key(|group| !same_prefix(&requests[group[0]], next)) {
