@@ -6,4 +6,9 @@
 #![expect(clippy::unwrap_used, reason = "a panic in a test's helper is that test's failure")]
 
 mod harness;
+mod pages;
+mod readiness;
+mod sessions;
+mod spend;
 mod storage;
+mod teams;
