@@ -6,6 +6,7 @@
 #![expect(clippy::unwrap_used, reason = "a panic in a test's helper is that test's failure")]
 
 mod harness;
+mod metrics;
 mod pages;
 mod readiness;
 mod sessions;
