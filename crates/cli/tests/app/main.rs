@@ -5,10 +5,15 @@
 
 #![expect(clippy::unwrap_used, reason = "a panic in a test's helper is that test's failure")]
 
+mod agent;
+mod delivery;
 mod harness;
 mod metrics;
+mod otlp;
 mod pages;
+mod privacy;
 mod readiness;
+mod security;
 mod sessions;
 mod spend;
 mod storage;
