@@ -6,15 +6,21 @@
 #![expect(clippy::unwrap_used, reason = "a panic in a test's helper is that test's failure")]
 
 mod agent;
+mod config;
 mod delivery;
 mod harness;
 mod metrics;
 mod otlp;
 mod pages;
 mod privacy;
+mod probe;
 mod readiness;
+mod report;
+mod run;
 mod security;
 mod sessions;
+mod setup;
 mod spend;
 mod storage;
 mod teams;
+mod up;
