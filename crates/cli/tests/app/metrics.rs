@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use autometer_model::{
-    Millis, Sightings,
+    Millis,
     batch::{Batch, Heartbeat},
-    event::{Attribute, Tag},
 };
 use opentelemetry_proto::tonic::{
     collector::metrics::v1::ExportMetricsServiceRequest,
@@ -24,10 +23,7 @@ fn scrape_of_a_small_fleet() -> Metrics {
         (Recording::DROPPED, "runner", 240),
     ];
     for (recording, host, hours_ago) in fleet {
-        let mut launch = Sightings::default();
-        let at = ago((hours_ago + 1) * Millis::HOUR).into();
-        launch.add(&recording.id(), Tag::event(Attribute::Gateway, "llm.example", at));
-        collector.send_sightings(&launch);
+        collector.send_sightings(&recording.launched_behind("llm.example", hours_ago));
         // In one export, so that no fold sees a part of the session.
         let resources = recording
             .logs_from(host, hours_ago)

@@ -84,17 +84,18 @@ fn a_clock_a_year_ahead_cannot_keep_a_host_broken() {
 #[test]
 fn a_gateway_shows_when_it_was_fixed_with_samples_from_before_and_after() {
     let collector = Collector::with(DEADLINE);
-    let (mut sightings, sessions) = (autometer_model::Sightings::default(), simulated(400));
-    let behind_it = sessions.iter().filter(|session| session.machine.gateway == "llm-eu.corp.example");
-    behind_it.for_each(|session| sightings.absorb(session.sightings()));
-    collector.send_sightings(&sightings);
+    for (recording, host, hours_ago) in [(Recording::SERVER, "mended", 2), (Recording::DROPPED, "idle", 50)] {
+        collector.send_sightings(&recording.launched_behind("llm.example", hours_ago));
+        collector.export(recording.logs_from(host, hours_ago));
+    }
 
-    let change = collector.api("gateways?window=all")["gateways"][0]["change"].take();
+    let change = collector.api("gateways")["gateways"][0]["change"].take();
+    let sample = |when: &str| ["sessions", "on_server", "refused_actions"].map(|field| change[when][field].clone());
     assert_eq!(change["fixed"], true, "{change}");
+    assert_eq!([sample("before"), sample("after")], [[1, 0, 4], [1, 1, 0]]);
     let at: jiff::Timestamp = change["at"].as_str().unwrap().parse().unwrap();
-    assert!(at > ago(9 * Millis::DAY + Millis::HOUR), "the simulated gateway was fixed nine days ago: {change}");
-    let share = |when: &str| change[when]["server_share"].as_f64().unwrap();
-    assert!(share("before") < 0.1 && share("after") > 0.9, "{change}");
+    assert!((ago(4 * Millis::HOUR)..ago(Millis::HOUR)).contains(&at), "{at}");
+    assert_eq!(standings(&collector, "gateway"), json!([["llm.example", "ready", null]]));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use autometer_demo::{Fleet, Session, Shape};
 use autometer_model::{
     Millis, Sightings,
     batch::{Batch, Chunk},
+    event::{Attribute, Tag},
 };
 use autometer_transport::now;
 use jiff::Timestamp;
@@ -52,6 +53,13 @@ impl Recording {
         let named = format!("{resource}{},", attribute("host.name", host));
         let logs = self.read("otlp-logs.jsonl").replace("2027-01-02T07", &hour).replace(resource, &named);
         logs.lines().map(str::to_owned).collect()
+    }
+
+    /// What the hook would have noted before those logs.
+    pub fn launched_behind(self, gateway: &str, hours_ago: i64) -> Sightings {
+        let mut launch = Sightings::default();
+        launch.add(&self.id(), Tag::event(Attribute::Gateway, gateway, now() - (hours_ago + 1) * Millis::HOUR));
+        launch
     }
 
     /// The right answers, by session id.
