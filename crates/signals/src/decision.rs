@@ -1,23 +1,17 @@
 //! What the client says about how a tool call was decided, in a transcript or in a headless run's output.
 
 use autometer_model::{Label, event::ActionMarks as Marks};
-use serde::Deserialize;
 
-use crate::json::{Text, is};
+use crate::json::{Text, is, object};
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Decision<'a> {
-    #[serde(borrow)]
-    decision: Option<Text<'a>>,
-    #[serde(borrow)]
-    source: Option<Text<'a>>,
-    #[serde(borrow, alias = "reason_type")]
-    reason_type: Option<Text<'a>>,
-    #[serde(borrow, alias = "reason_code")]
-    reason_code: Option<Text<'a>>,
-    #[serde(borrow)]
-    classifier_category: Option<Text<'a>>,
+object! {
+    pub(crate) struct Decision<'a> {
+        decision: Text<'a> = b"decision",
+        source: Text<'a> = b"source",
+        reason_type: Text<'a> = b"reasonType" | b"reason_type",
+        reason_code: Text<'a> = b"reasonCode" | b"reason_code",
+        classifier_category: Text<'a> = b"classifierCategory",
+    }
 }
 
 impl Decision<'_> {

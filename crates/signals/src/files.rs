@@ -9,10 +9,10 @@ use std::{
 
 use autometer_model::{Millis, Sightings};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde_json::value::RawValue;
 use walkdir::WalkDir;
 
 use crate::{
+    json::Scanner,
     launch::Launch,
     lines::{self, Line, MAX_LINE_BYTES},
     notice::Said,
@@ -170,9 +170,14 @@ impl AnyReader {
 
     /// JSON that was laid out over many lines, as `jq` does.
     fn read_indented(&mut self, bytes: &[u8]) {
-        for value in serde_json::Deserializer::from_slice(bytes).into_iter::<&RawValue>() {
-            let outcome = value.map_or(Outcome::Corrupt, |value| self.read_line(value.get().as_bytes()));
+        let mut scanner = Scanner::new(bytes);
+        while scanner.peek().is_ok() {
+            let value = scanner.skip();
+            let outcome = value.map_or(Outcome::Corrupt, |value| self.read_line(value));
             self.sightings.unreadable += u64::from(outcome == Outcome::Corrupt);
+            if value.is_err() {
+                break;
+            }
         }
     }
 

@@ -91,8 +91,10 @@ impl Launch {
         Some(line)
     }
 
-    pub(crate) fn read(line: &str, sightings: &mut Sightings) -> Outcome {
-        let Ok(Record { session_id, timestamp, launch }) = serde_json::from_str(line) else { return Outcome::Corrupt };
+    pub(crate) fn read(line: &[u8], sightings: &mut Sightings) -> Outcome {
+        let Ok(Record { session_id, timestamp, launch }) = serde_json::from_slice(line) else {
+            return Outcome::Corrupt;
+        };
         launch.events(timestamp.into()).for_each(|event| sightings.add(&session_id, event));
         Outcome::Read
     }

@@ -1,66 +1,75 @@
 //! A message of the conversation, which transcripts and headless output both carry as the API wrote it.
 
-use std::fmt;
-
 use autometer_model::{
     Key, Label, Millis, Tokens,
-    event::{Action, ActionMarks, Event, Fact, Request, RequestMarks, Tool, Witness},
+    event::{Action, ActionMarks, Event, Fact, Request, RequestMarks, Tool, Totals, Witness},
 };
 use minicbor::{Decode, Encode};
-use serde::{
-    Deserialize, Deserializer,
-    de::{SeqAccess, Visitor},
-};
-use serde_json::value::RawValue;
 
 use crate::{
     decision,
-    json::{Count, Text, is, shaped},
+    json::{self, ByName, Count, Raw, Read, Scanner, Text, is, object, utf8},
     tools,
 };
 
-#[derive(Deserialize)]
-pub(crate) struct Message<'a> {
-    #[serde(borrow)]
-    pub id: Option<Text<'a>>,
-    #[serde(borrow)]
-    model: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub content: Option<Content<'a>>,
-    #[serde(borrow)]
-    pub stop_reason: Option<Text<'a>>,
-    #[serde(borrow)]
-    usage: Option<Usage<'a>>,
-}
+object! {
+    pub(crate) struct Message<'a> {
+        id: Text<'a> = b"id",
+        model: Text<'a> = b"model",
+        pub content: Content<'a> = b"content",
+        pub stop_reason: Text<'a> = b"stop_reason",
+        usage: Usage<'a> = b"usage",
+    }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Usage<'a> {
-    input_tokens: Count,
-    output_tokens: Count,
-    cache_read_input_tokens: Count,
-    cache_creation_input_tokens: Count,
-    cache_creation: Option<Tiers>,
-    #[serde(borrow)]
-    speed: Option<Text<'a>>,
-    #[serde(borrow)]
-    inference_geo: Option<Text<'a>>,
-}
+    pub(crate) struct Usage<'a> {
+        input: Count = b"input_tokens",
+        output: Count = b"output_tokens",
+        cache_read: Count = b"cache_read_input_tokens",
+        cache_write: Count = b"cache_creation_input_tokens",
+        tiers: Tiers = b"cache_creation",
+        speed: Text<'a> = b"speed",
+        inference_geo: Text<'a> = b"inference_geo",
+    }
 
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default)]
-struct Tiers {
-    ephemeral_5m_input_tokens: Count,
-    ephemeral_1h_input_tokens: Count,
+    struct Tiers {
+        short: Count = b"ephemeral_5m_input_tokens",
+        long: Count = b"ephemeral_1h_input_tokens",
+    }
+
+    pub(crate) struct Block<'a> {
+        kind: Text<'a> = b"type",
+        id: Text<'a> = b"id",
+        name: Text<'a> = b"name",
+        input: Raw<'a> = b"input",
+        pub tool_use_id: Text<'a> = b"tool_use_id",
+        is_error: bool = b"is_error",
+        content: Raw<'a> = b"content",
+        text: Raw<'a> = b"text",
+    }
+
+    struct Input<'a> {
+        command: Text<'a> = b"command",
+        run_in_background: bool = b"run_in_background",
+    }
+
+    /// One model's entry in the client's totals.
+    pub(crate) struct ModelUsage<'a> {
+        input: Count = b"inputTokens",
+        output: Count = b"outputTokens",
+        cache_read: Count = b"cacheReadInputTokens",
+        cache_write: Count = b"cacheCreationInputTokens",
+        long: Count = b"cacheCreationEphemeral1hInputTokens",
+        pub provider: Text<'a> = b"provider",
+    }
 }
 
 impl Usage<'_> {
     pub fn tokens(&self) -> Tokens {
-        let tiers = self.cache_creation.unwrap_or_default();
+        let tiers = self.tiers.as_ref().map_or([None; 2], |tiers| [tiers.short, tiers.long]);
         tokens(
-            [self.input_tokens, self.cache_read_input_tokens, self.output_tokens].map(|count| count.0),
-            self.cache_creation_input_tokens.0,
-            [tiers.ephemeral_5m_input_tokens.0, tiers.ephemeral_1h_input_tokens.0],
+            [self.input, self.cache_read, self.output].map(Count::or_zero),
+            Count::or_zero(self.cache_write),
+            tiers.map(Count::or_zero),
         )
     }
 }
@@ -78,62 +87,22 @@ pub(crate) struct Content<'a> {
     pub tool_blocks: Vec<Block<'a>>,
 }
 
-#[derive(Deserialize)]
-pub(crate) struct Block<'a> {
-    #[serde(borrow, rename = "type")]
-    kind: Option<Text<'a>>,
-    #[serde(borrow)]
-    id: Option<Text<'a>>,
-    #[serde(borrow)]
-    name: Option<Text<'a>>,
-    #[serde(borrow)]
-    input: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub tool_use_id: Option<Text<'a>>,
-    is_error: Option<bool>,
-    #[serde(borrow)]
-    content: Option<&'a RawValue>,
-    #[serde(borrow)]
-    text: Option<&'a RawValue>,
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for Content<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct TextOrBlocks;
-
-        impl<'de> Visitor<'de> for TextOrBlocks {
-            type Value = Content<'de>;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("text or a list of blocks")
-            }
-
-            fn visit_bytes<E>(self, text: &[u8]) -> Result<Self::Value, E> {
-                Ok(Content { text_chars: text.len(), tool_blocks: Vec::new() })
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, mut blocks: A) -> Result<Self::Value, A::Error> {
-                let mut content = Content::default();
-                while let Some(block) = blocks.next_element::<Block>()? {
-                    content.text_chars += block.text.map_or(0, |text| text.get().len());
-                    if block.tool_use_id.is_some() || is(&block.kind, "tool_use") {
-                        content.tool_blocks.push(block);
-                    }
-                }
-                Ok(content)
-            }
+impl<'a> Read<'a> for Content<'a> {
+    fn read(scanner: &mut Scanner<'a>) -> json::Result<Option<Self>> {
+        let mut content = Self::default();
+        if scanner.peek()? != b'[' {
+            return Ok(Some(Self { text_chars: scanner.skip()?.len(), ..content }));
         }
-
-        // Asking for bytes takes either form, and lets a lone surrogate through.
-        deserializer.deserialize_bytes(TextOrBlocks)
+        scanner.items(|scanner| {
+            let block =
+                Block::read(scanner)?.inspect(|block| content.text_chars += block.text.map_or(0, |text| text.0.len()));
+            json::push(
+                &mut content.tool_blocks,
+                block.filter(|block| block.tool_use_id.is_some() || is(&block.kind, "tool_use")),
+            )
+        })?;
+        Ok(Some(content))
     }
-}
-
-#[derive(Default, Deserialize)]
-struct Input<'a> {
-    #[serde(borrow)]
-    command: Option<Text<'a>>,
-    run_in_background: Option<bool>,
 }
 
 /// A tool call. Its command is only for use on this machine.
@@ -147,7 +116,8 @@ impl<'a> Block<'a> {
     pub fn call(&self, agent: Option<Key>) -> Option<Call<'a>> {
         let name = self.name.as_deref().filter(|_| is(&self.kind, "tool_use"))?;
         let tool = tools::kind(name);
-        let input: Input = shaped(self.input.filter(|_| matches!(tool, Tool::Shell | Tool::Spawn))).unwrap_or_default();
+        let input: Input =
+            self.input.filter(|_| matches!(tool, Tool::Shell | Tool::Spawn)).and_then(Raw::read).unwrap_or_default();
         let needs_check = match tool {
             Tool::Read | Tool::Edit => false,
             Tool::Shell => input.command.as_deref().is_none_or(tools::command_needs_check),
@@ -157,7 +127,7 @@ impl<'a> Block<'a> {
         marks.set(ActionMarks::NEEDS_CHECK, needs_check);
         marks.set(ActionMarks::MAIN_THREAD, agent.is_none());
         marks.set(ActionMarks::BACKGROUND, tool == Tool::Spawn && input.run_in_background == Some(true));
-        let input_chars = self.input.map_or(0, |input| input.get().len() as u32);
+        let input_chars = self.input.map_or(0, |input| input.0.len() as u32);
         Some(Call {
             key: Key::of(self.id.as_deref()?),
             action: Action { marks, tool: Some(tool), input_chars, agent, ..Action::default() },
@@ -172,11 +142,11 @@ impl<'a> Block<'a> {
     /// What a tool's result says, given the marks that its row carries.
     pub fn result(&self, mut marks: ActionMarks, at: Millis) -> Action {
         // The text only ever refines a denial that the client has tagged, since a command can print anything.
-        let opening = self.content.map_or("", |content| &content.get()[..content.get().floor_char_boundary(160)]);
+        let content = self.content.map_or(&[][..], |content| content.0);
         if marks.contains(ActionMarks::NO_VERDICT) {
-            marks |= decision::of_missing_verdict(opening);
+            marks |= decision::of_missing_verdict(&utf8(&content[..content.len().min(160)]));
         }
-        if self.failed() && opening.starts_with("\"<tool_use_error>") {
+        if self.failed() && content.starts_with(b"\"<tool_use_error>") {
             marks |= ActionMarks::SETTLED_WITHOUT_CHECK;
         }
         marks.set(ActionMarks::SUCCEEDED, !self.failed() && !marks.contains(ActionMarks::REFUSED));
@@ -228,7 +198,7 @@ impl LastReply {
         *self = Self { message_id, key: Some(key), prompt_tokens: tokens.prompt(), closed: false };
 
         let mut marks = envelope.marks;
-        marks.set(RequestMarks::TIERED, usage.cache_creation.is_some());
+        marks.set(RequestMarks::TIERED, usage.tiers.is_some());
         marks.set(RequestMarks::FAST, is(&usage.speed, "fast"));
         marks.set(RequestMarks::REGIONAL, is(&usage.inference_geo, "us"));
         let request = Request {
@@ -246,29 +216,19 @@ impl LastReply {
     }
 }
 
-/// One model's entry in the client's totals.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct ModelUsage {
-    input_tokens: Count,
-    output_tokens: Count,
-    cache_read_input_tokens: Count,
-    cache_creation_input_tokens: Count,
-    #[serde(rename = "cacheCreationEphemeral1hInputTokens")]
-    long: Option<Count>,
-    pub provider: Option<String>,
-}
+pub(crate) type UsageByModel<'a> = ByName<'a, ModelUsage<'a>>;
 
-pub(crate) type UsageByModel = std::collections::BTreeMap<String, ModelUsage>;
-
-pub(crate) fn totals(usage: &UsageByModel) -> autometer_model::event::Totals {
+pub(crate) fn totals(ByName(usage): &UsageByModel) -> Totals {
     let counts = |used: &ModelUsage| {
-        let plain = [used.input_tokens, used.cache_read_input_tokens, used.output_tokens].map(|count| count.0);
-        tokens(plain, used.cache_creation_input_tokens.0, [0, used.long.unwrap_or_default().0])
+        tokens(
+            [used.input, used.cache_read, used.output].map(Count::or_zero),
+            Count::or_zero(used.cache_write),
+            [0, Count::or_zero(used.long)],
+        )
     };
-    autometer_model::event::Totals {
+    Totals {
         models: usage.iter().map(|(model, used)| (Label::new(model), counts(used))).collect(),
-        tiered: usage.values().all(|used| used.long.is_some()),
-        ..Default::default()
+        tiered: usage.iter().all(|(_, used)| used.long.is_some()),
+        ..Totals::default()
     }
 }

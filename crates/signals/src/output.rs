@@ -6,108 +6,72 @@ use autometer_model::{
     Key, Label, Millis, Sightings,
     event::{Action, ActionMarks, Attribute, Event, Fact, RequestMarks, Subagent, Tag, Totals, Witness},
 };
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use crate::{
     decision::{self, Decision},
-    json::{Text, is, shaped, utf8},
+    json::{self, Count, Raw, Text, is, object, utf8},
     message::{self, Envelope, LastReply, Message, Usage, UsageByModel},
     notice::{self, Said},
     tools,
     transcript::Outcome,
 };
 
-/// Rows differ too much for one strict shape, so the parts that vary are decoded once the type is known.
-#[derive(Deserialize)]
-struct Row<'a> {
-    #[serde(borrow, rename = "type")]
-    kind: Option<Text<'a>>,
-    #[serde(borrow)]
-    subtype: Option<Text<'a>>,
-    #[serde(borrow)]
-    session_id: Option<Text<'a>>,
-    #[serde(borrow)]
-    uuid: Option<Text<'a>>,
-    #[serde(borrow)]
-    timestamp: Option<Text<'a>>,
-    #[serde(borrow)]
-    written_at: Option<Text<'a>>,
-    #[serde(borrow)]
-    message: Option<&'a RawValue>,
-    #[serde(borrow)]
-    request_id: Option<Text<'a>>,
-    #[serde(borrow)]
-    parent_tool_use_id: Option<Text<'a>>,
-    #[serde(borrow)]
-    tool_result_meta: Option<&'a RawValue>,
-}
+object! {
+    struct Row<'a> {
+        kind: Text<'a> = b"type",
+        subtype: Text<'a> = b"subtype",
+        session_id: Text<'a> = b"session_id",
+        uuid: Text<'a> = b"uuid",
+        timestamp: Text<'a> = b"timestamp",
+        written_at: Text<'a> = b"written_at",
+        /// A message of the conversation, or the text of a denial.
+        message: Raw<'a> = b"message",
+        request_id: Text<'a> = b"request_id",
+        parent_tool_use_id: Text<'a> = b"parent_tool_use_id",
+        tool_result_meta: Vec<ResultMeta<'a>> = b"tool_result_meta",
+    }
 
-#[derive(Deserialize)]
-struct System<'a> {
-    #[serde(borrow)]
-    claude_code_version: Option<Text<'a>>,
-    #[serde(borrow)]
-    cwd: Option<Text<'a>>,
-    #[serde(borrow, rename = "permissionMode")]
-    permission_mode: Option<Text<'a>>,
-    #[serde(borrow, rename = "apiKeySource")]
-    api_key_source: Option<Text<'a>>,
-    #[serde(borrow)]
-    content: Option<Text<'a>>,
-    #[serde(borrow)]
-    tag: Option<Text<'a>>,
-    auto_mode_check_end: Option<CheckEnd>,
-    #[serde(borrow)]
-    task_id: Option<Text<'a>>,
-    #[serde(borrow)]
-    tool_use_id: Option<Text<'a>>,
-    #[serde(borrow)]
-    subagent_type: Option<Text<'a>>,
-    #[serde(borrow)]
-    decision_reason_type: Option<Text<'a>>,
-}
+    struct System<'a> {
+        claude_code_version: Text<'a> = b"claude_code_version",
+        cwd: Text<'a> = b"cwd",
+        permission_mode: Text<'a> = b"permissionMode",
+        api_key_source: Text<'a> = b"apiKeySource",
+        content: Text<'a> = b"content",
+        tag: Text<'a> = b"tag",
+        auto_mode_check_end: CheckEnd<'a> = b"auto_mode_check_end",
+        task_id: Text<'a> = b"task_id",
+        tool_use_id: Text<'a> = b"tool_use_id",
+        subagent_type: Text<'a> = b"subagent_type",
+        decision_reason_type: Text<'a> = b"decision_reason_type",
+    }
 
-#[derive(Deserialize)]
-struct CheckEnd {
-    date: Option<String>,
-}
+    struct CheckEnd<'a> {
+        date: Text<'a> = b"date",
+    }
 
-#[derive(Deserialize)]
-struct ResultMeta<'a> {
-    #[serde(borrow)]
-    id: Text<'a>,
-    #[serde(borrow)]
-    non_execution_kind: Option<Text<'a>>,
-    #[serde(borrow)]
-    permission_decision: Option<Decision<'a>>,
-}
+    struct ResultMeta<'a> {
+        id: Text<'a> = b"id",
+        non_execution_kind: Text<'a> = b"non_execution_kind",
+        permission_decision: Decision<'a> = b"permission_decision",
+    }
 
-#[derive(Deserialize)]
-struct RunResult<'a> {
-    #[serde(borrow)]
-    usage: Option<Usage<'a>>,
-    #[serde(default, rename = "modelUsage")]
-    model_usage: UsageByModel,
-    model_usage_since_last_result: Option<UsageByModel>,
-    subagent_stats: Option<SubagentStats>,
-    #[serde(borrow, default)]
-    permission_denials: Vec<Denial<'a>>,
-}
+    struct RunResult<'a> {
+        usage: Usage<'a> = b"usage",
+        model_usage: UsageByModel<'a> = b"modelUsage",
+        model_usage_since_last_result: UsageByModel<'a> = b"model_usage_since_last_result",
+        subagent_stats: SubagentStats = b"subagent_stats",
+        permission_denials: Vec<Denial<'a>> = b"permission_denials",
+    }
 
-#[derive(Deserialize)]
-struct SubagentStats {
-    spawned: u32,
-}
+    struct SubagentStats {
+        spawned: Count = b"spawned",
+    }
 
-#[derive(Deserialize)]
-struct Denial<'a> {
-    #[serde(borrow)]
-    tool_use_id: Text<'a>,
-    #[serde(borrow)]
-    tool_name: Option<Text<'a>>,
-    #[serde(borrow)]
-    auto_mode_unchecked: Option<&'a RawValue>,
+    struct Denial<'a> {
+        tool_use_id: Text<'a> = b"tool_use_id",
+        tool_name: Text<'a> = b"tool_name",
+        auto_mode_unchecked: Raw<'a> = b"auto_mode_unchecked",
+    }
 }
 
 pub struct Reader {
@@ -135,18 +99,17 @@ impl Reader {
     }
 
     pub fn read_line(&mut self, line: &[u8], sightings: &mut Sightings) -> Outcome {
-        let line = utf8(line);
         // With `--verbose`, the `json` format is every row in one list.
-        if line.starts_with('[')
-            && let Ok(rows) = serde_json::from_str::<Vec<&RawValue>>(&line)
+        if line.starts_with(b"[")
+            && let Ok(Some(rows)) = json::parse::<Vec<Raw>>(line)
         {
-            let read = rows.iter().filter(|row| self.read_row(row.get(), sightings) == Outcome::Read).count();
+            let read = rows.iter().filter(|row| self.read_row(row.0, sightings) == Outcome::Read).count();
             return if read > 0 { Outcome::Read } else { Outcome::Foreign };
         }
-        if line.starts_with('{') {
-            return self.read_row(&line, sightings);
+        if line.starts_with(b"{") {
+            return self.read_row(line, sightings);
         }
-        self.read_prose(&line);
+        self.read_prose(&utf8(line));
         Outcome::Foreign
     }
 
@@ -172,26 +135,26 @@ impl Reader {
         }
     }
 
-    fn read_row(&mut self, text: &str, sightings: &mut Sightings) -> Outcome {
-        let Ok(row) = serde_json::from_str::<Row>(text) else { return Outcome::Corrupt };
+    fn read_row(&mut self, text: &[u8], sightings: &mut Sightings) -> Outcome {
+        let Ok(Some(row)) = json::parse::<Row>(text) else { return Outcome::Corrupt };
         let (Some(kind), Some(session)) = (row.kind.as_deref(), row.session_id.as_deref().filter(|id| !id.is_empty()))
         else {
             return Outcome::Foreign;
         };
-        self.at = row.timestamp.as_ref().or(row.written_at.as_ref()).and_then(Text::time).unwrap_or(self.at);
+        self.at = row.timestamp.as_deref().or(row.written_at.as_deref()).and_then(json::time).unwrap_or(self.at);
         let mut events = vec![Tag::flag(Attribute::Headless, true, self.at)];
         let read = match kind {
-            "assistant" => shaped(row.message).map(|message| self.reply(&row, &message, &mut events)),
-            "user" => shaped(row.message).map(|message| self.results(&row, &message, &mut events)),
+            "assistant" => row.message.and_then(Raw::read).map(|message| self.reply(&row, &message, &mut events)),
+            "user" => row.message.and_then(Raw::read).map(|message| self.results(&row, &message, &mut events)),
             "system"
                 if matches!(
                     row.subtype.as_deref(),
                     Some("init" | "informational" | "task_started" | "permission_denied")
                 ) =>
             {
-                serde_json::from_str(text).ok().map(|system| self.system(&row, &system, &mut events))
+                Raw(text).read().map(|system| self.system(&row, &system, &mut events))
             }
-            "result" => serde_json::from_str(text).ok().map(|result| self.result(&row, session, &result, &mut events)),
+            "result" => Raw(text).read().map(|result| self.result(&row, session, &result, &mut events)),
             _ => return Outcome::PassedOver,
         };
         events.into_iter().for_each(|event| sightings.add(session, event));
@@ -223,13 +186,13 @@ impl Reader {
     }
 
     fn results(&self, row: &Row, message: &Message, events: &mut Vec<Event>) {
-        let metas: Vec<ResultMeta> = shaped(row.tool_result_meta).unwrap_or_default();
-        let marks: HashMap<&str, ActionMarks> = (metas.iter())
-            .map(|meta| {
-                let denial = meta.non_execution_kind.as_deref().map(decision::of_denial).unwrap_or_default();
-                (&*meta.id, denial | meta.permission_decision.as_ref().map(Decision::marks).unwrap_or_default())
-            })
-            .collect();
+        let marks_of = |meta: &ResultMeta| {
+            let denial = meta.non_execution_kind.as_deref().map(decision::of_denial).unwrap_or_default();
+            denial | meta.permission_decision.as_ref().map(Decision::marks).unwrap_or_default()
+        };
+        let metas = row.tool_result_meta.iter().flatten();
+        let marks: HashMap<&str, ActionMarks> =
+            metas.filter_map(|meta| Some((meta.id.as_deref()?, marks_of(meta)))).collect();
         for block in message.content.iter().flat_map(|content| &content.tool_blocks) {
             let Some(id) = block.tool_use_id.as_deref() else { continue };
             events
@@ -264,7 +227,7 @@ impl Reader {
             };
             events.push(self.event(id, Fact::Subagent(subagent)));
         } else if is(&row.subtype, "permission_denied") {
-            let message = shaped::<Text>(row.message).unwrap_or_default();
+            let message = row.message.and_then(Raw::read::<Text>).unwrap_or_default();
             let reason = match system.decision_reason_type.as_deref() {
                 Some("classifier") if message.starts_with("Permission for this action was denied") => {
                     ActionMarks::CLASSIFIER_BLOCKED
@@ -279,10 +242,11 @@ impl Reader {
     }
 
     fn result(&mut self, row: &Row, session: &str, result: &RunResult, events: &mut Vec<Event>) {
-        for denial in &result.permission_denials {
-            let unchecked = match denial.auto_mode_unchecked.map(RawValue::get) {
-                None | Some("false") => ActionMarks::empty(),
-                Some("\"no_check_in_session\"") => ActionMarks::NO_VERDICT | ActionMarks::NO_SERVER_CHECK,
+        for denial in result.permission_denials.iter().flatten() {
+            let Some(id) = denial.tool_use_id.as_deref() else { continue };
+            let unchecked = match denial.auto_mode_unchecked.map(|reason| reason.0) {
+                None | Some(b"false") => ActionMarks::empty(),
+                Some(b"\"no_check_in_session\"") => ActionMarks::NO_VERDICT | ActionMarks::NO_SERVER_CHECK,
                 Some(_) => ActionMarks::NO_VERDICT,
             };
             let tool = denial.tool_name.as_deref().map(tools::kind);
@@ -292,12 +256,14 @@ impl Reader {
                 decided_at: Some(self.at),
                 ..Action::default()
             };
-            events.push(self.event(&denial.tool_use_id, Fact::Action(action)));
+            events.push(self.event(id, Fact::Action(action)));
         }
-        if let Some(provider) = result.model_usage.values().find_map(|used| used.provider.as_deref()) {
+        if let Some(provider) =
+            result.model_usage.iter().flat_map(|usage| &usage.0).find_map(|(_, used)| used.provider.as_deref())
+        {
             events.push(Tag::event(Attribute::Provider, provider, self.at));
         }
-        let subagents = result.subagent_stats.as_ref().map(|stats| stats.spawned);
+        let subagents = result.subagent_stats.as_ref().and_then(|stats| stats.spawned?.0.try_into().ok());
         let totals = Totals {
             subagents,
             main_thread: result.usage.as_ref().map(Usage::tokens),
@@ -312,7 +278,7 @@ impl Reader {
         if let Some(own) = &result.model_usage_since_last_result {
             return message::totals(own);
         }
-        let mut totals = message::totals(&result.model_usage);
+        let mut totals = result.model_usage.as_ref().map(message::totals).unwrap_or_default();
         let earlier = self.earlier_totals.replace((Label::new(session), totals.clone()));
         for (model, before) in
             earlier.filter(|(id, _)| id.as_str() == session).map(|(_, earlier)| earlier.models).unwrap_or_default()

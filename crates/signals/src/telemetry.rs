@@ -75,6 +75,9 @@ impl Variables {
 
     /// Where each signal goes now. One that was left out of the exporters goes nowhere, and must not begin to.
     pub fn destinations(&self) -> Vec<Destination> {
+        if self.get(ENABLE).is_some() && !self.is_enabled() {
+            return Vec::new();
+        }
         let names_exporters = Signal::ALL.iter().any(|signal| self.get(&exporter(*signal)).is_some());
         let destination = |signal: Signal| {
             let default = match self.get(&own(signal, "PROTOCOL")).or(self.get(PROTOCOL)) {

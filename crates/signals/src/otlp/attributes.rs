@@ -87,6 +87,10 @@ impl<'a> Attributes<'a> {
         Self { own: [const { Value::Absent }; Name::COUNT], resource }
     }
 
+    pub fn over(self, resource: &'a Attributes<'a>) -> Self {
+        Self { resource: Some(resource), ..self }
+    }
+
     pub fn set(&mut self, name: Name, value: Value<'a>) {
         self.own[name as usize] = value;
     }

@@ -1,7 +1,7 @@
 //! Reads the client's OTLP logs and traces, as protobuf or JSON.
 //!
 //! Both decoders borrow from the request, keep only the attributes in [`attributes`], and hold one record at
-//! a time. They never descend into a list or a map, so no nesting can hurt them.
+//! a time. They pass over lists and maps without recursion, so no nesting can hurt them.
 
 mod attributes;
 mod json;
@@ -37,6 +37,6 @@ impl Signal {
 pub enum Error {
     #[error("not an OTLP protobuf export: {0}")]
     Protobuf(&'static str),
-    #[error("not an OTLP JSON export: {problem} at line {line}, column {column}")]
-    Json { problem: &'static str, line: usize, column: usize },
+    #[error("not an OTLP JSON export: {0}")]
+    Json(&'static str),
 }

@@ -2,27 +2,22 @@
 
 mod row;
 
-use std::{path::Path, sync::LazyLock};
+use std::path::Path;
 
 use autometer_model::{
     Key, Label, Millis, Sightings,
     event::{ActionMarks, Attribute, Event, Fact, Prompt, RequestMarks, Subagent, SubagentMarks, Tag, Totals, Witness},
 };
-use memchr::memmem::Finder;
 use minicbor::{Decode, Encode};
-use serde_json::value::RawValue;
 
-use self::row::{Meta, Row, Spawned};
+use self::row::{Meta, Row};
 use crate::{
     decision, files,
-    json::{Text, is, shaped, utf8},
+    json::{self, Raw, Text, is},
     launch::Launch,
     message::{self, Envelope, LastReply, Message},
     notice,
 };
-
-/// A tool's result can be megabytes long, so it is searched for this before it is decoded.
-static AGENT_ID: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\"agentId\""));
 
 /// No reply makes more calls than this.
 const CALLS_AT_ONCE: usize = 64;
@@ -107,19 +102,18 @@ impl Reader {
         if line.is_empty() || row::is_bulk(line) {
             return Outcome::PassedOver;
         }
-        let line = utf8(line);
-        let Ok(row) = serde_json::from_str::<Row>(&line) else { return Outcome::Corrupt };
+        let Ok(Some(row)) = json::parse::<Row>(line) else { return Outcome::Corrupt };
         let (Some(kind), Some(session)) = (row.kind.as_deref(), row.session_id.as_deref().filter(|id| !id.is_empty()))
         else {
             return Outcome::Foreign;
         };
         if kind == Launch::ROW_TYPE {
-            return Launch::read(&line, sightings);
+            return Launch::read(line, sightings);
         }
         if self.memory.session.as_str() != session {
             self.memory = Memory { session: Label::new(session), ..Memory::default() };
         }
-        let stamped = row.timestamp.as_ref().and_then(Text::time);
+        let stamped = row.timestamp.as_deref().and_then(json::time);
         if kind == "queue-operation" && self.memory.last_at.is_none() {
             self.memory.begun_at = stamped;
         }
@@ -153,7 +147,7 @@ impl Reader {
     pub fn describe_subagent(&mut self, transcript: &Path, sightings: &mut Sightings) {
         let (Some(id), Some(at)) = (&self.memory.undescribed, self.memory.last_at) else { return };
         let Ok(text) = files::read_text(&transcript.with_extension("meta.json")) else { return };
-        let Ok(meta) = serde_json::from_str::<Meta>(&text) else { return };
+        let Ok(Some(meta)) = json::parse::<Meta>(text.as_bytes()) else { return };
         Place { session: &self.memory.session, at, agent: None, sightings }.subagent(Subagent {
             id: id.clone(),
             agent_type: meta.agent_type.as_deref().and_then(Label::some),
@@ -165,15 +159,17 @@ impl Reader {
     }
 
     fn tag(&mut self, row: &Row, agent_id: Option<&str>, place: &mut Place) {
-        let (version, entrypoint) = (row.version.as_deref(), row.entrypoint.as_deref());
-        let tags = Key::of(version.unwrap_or_default()).and(entrypoint.unwrap_or_default()).and_key(place.agent);
+        let tags = [row.version, row.entrypoint]
+            .iter()
+            .flatten()
+            .fold(Key::of([]).and_key(place.agent), |key, raw| key.and(raw.0));
         if self.memory.tagged.replace(tags) == Some(tags) {
             return;
         }
-        if let Some(version) = version {
-            place.tag(Attribute::Version, version);
+        if let Some(version) = row.version.and_then(Raw::read::<Text>) {
+            place.tag(Attribute::Version, &version);
         }
-        if let Some(entrypoint) = entrypoint {
+        if let Some(entrypoint) = row.entrypoint.and_then(Raw::read::<Text>) {
             let headless = entrypoint.starts_with("sdk") || entrypoint.contains("github-action");
             place.sightings.add(place.session, Tag::flag(Attribute::Headless, headless, place.at));
         }
@@ -185,7 +181,7 @@ impl Reader {
             );
             place.subagent(Subagent { id: Label::new(id), marks, ..Subagent::default() });
             self.memory.undescribed = Some(Label::new(id));
-        } else if let Some(cwd) = shaped::<Text>(row.cwd)
+        } else if let Some(cwd) = row.cwd.and_then(Raw::read::<Text>)
             && let Some(folder) = files::folder_name(&cwd)
         {
             place.tag(Attribute::Project, folder);
@@ -242,8 +238,7 @@ impl Reader {
         let mut decided = row.permission_decision.as_ref().map(|decision| decision.marks()).unwrap_or_default();
         decided |= row.tool_denial_kind.as_deref().map(decision::of_denial).unwrap_or_default();
         decided.set(ActionMarks::BILLED, row.classifier_boundary == Some(true));
-        let names_agent = |result: &&RawValue| AGENT_ID.find(result.get().as_bytes()).is_some();
-        let spawned: Option<Spawned> = shaped(row.tool_use_result.filter(names_agent));
+        let spawned = row.tool_use_result.as_ref().and_then(|result| Some((result.agent_id.as_deref()?, result)));
 
         for block in &content.tool_blocks {
             let Some(id) = block.tool_use_id.as_deref() else { continue };
@@ -251,11 +246,11 @@ impl Reader {
                 content.tool_blocks.len() == 1 || block.failed() == decided.contains(ActionMarks::REFUSED);
             let mut action = block.result(if is_the_decided { shared | decided } else { shared }, place.at);
             action.category = row.permission_decision.as_ref().and_then(|decision| decision.category());
-            if let Some(spawned) = &spawned {
-                action.spawned = Some(Key::of(&*spawned.agent_id));
+            if let Some((agent_id, spawned)) = spawned {
+                action.spawned = Some(Key::of(agent_id));
                 action.marks.set(ActionMarks::BACKGROUND, !is(&spawned.status, "completed"));
                 let agent_type = spawned.agent_type.as_deref().and_then(Label::some);
-                place.subagent(Subagent { id: Label::new(&spawned.agent_id), agent_type, ..Subagent::default() });
+                place.subagent(Subagent { id: Label::new(agent_id), agent_type, ..Subagent::default() });
             }
             let key = Key::of(id);
             if let Some(command) =
@@ -293,7 +288,7 @@ fn prompt(row: &Row, prompt: Prompt, place: &mut Place) {
 fn system(row: &Row, place: &mut Place) {
     if is(&row.subtype, "compact_boundary") {
         prompt(row, Prompt { compacted: true, ..Prompt::default() }, place);
-    } else if let Some(said) = shaped::<Text>(row.content).and_then(|text| notice::opening(&text)) {
+    } else if let Some(said) = row.content.and_then(Raw::read::<Text>).and_then(|text| notice::opening(&text)) {
         said.events(place.at).for_each(|event| place.sightings.add(place.session, event));
     }
 }

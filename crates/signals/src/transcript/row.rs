@@ -1,91 +1,59 @@
 //! The fields of a transcript's row that are read. All others are skipped without being decoded.
 
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::value::RawValue;
-
 use crate::{
     decision::Decision,
-    json::{Count, Text},
+    json::{Count, Raw, Text, object},
     message::{Message, UsageByModel},
 };
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Row<'a> {
-    #[serde(borrow, rename = "type")]
-    pub kind: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub subtype: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub session_id: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub uuid: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub timestamp: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub version: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub entrypoint: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub cwd: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub agent_id: Option<Text<'a>>,
-    pub is_sidechain: Option<bool>,
-    pub is_meta: Option<bool>,
-    #[serde(borrow)]
-    pub permission_mode: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub message: Option<Message<'a>>,
+object! {
+    pub(super) struct Row<'a> {
+        pub kind: Text<'a> = b"type",
+        pub subtype: Text<'a> = b"subtype",
+        pub session_id: Text<'a> = b"sessionId",
+        pub uuid: Text<'a> = b"uuid",
+        pub timestamp: Text<'a> = b"timestamp",
+        pub version: Raw<'a> = b"version",
+        pub entrypoint: Raw<'a> = b"entrypoint",
+        pub cwd: Raw<'a> = b"cwd",
+        pub agent_id: Text<'a> = b"agentId",
+        pub is_sidechain: bool = b"isSidechain",
+        pub is_meta: bool = b"isMeta",
+        pub permission_mode: Text<'a> = b"permissionMode",
+        pub message: Message<'a> = b"message",
 
-    #[serde(borrow)]
-    pub request_id: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub request_session_id: Option<Text<'a>>,
-    pub forked_from: Option<IgnoredAny>,
-    pub server_classifier_request: Option<IgnoredAny>,
+        pub request_id: Text<'a> = b"requestId",
+        pub request_session_id: Text<'a> = b"requestSessionId",
+        pub forked_from: Raw<'a> = b"forkedFrom",
+        pub server_classifier_request: Raw<'a> = b"serverClassifierRequest",
 
-    pub server_classifier_context: Option<IgnoredAny>,
-    pub classifier_boundary: Option<bool>,
-    #[serde(borrow)]
-    pub tool_denial_kind: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub permission_decision: Option<Decision<'a>>,
-    #[serde(borrow)]
-    pub tool_use_result: Option<&'a RawValue>,
+        pub server_classifier_context: Raw<'a> = b"serverClassifierContext",
+        pub classifier_boundary: bool = b"classifierBoundary",
+        pub tool_denial_kind: Text<'a> = b"toolDenialKind",
+        pub permission_decision: Decision<'a> = b"permissionDecision",
+        pub tool_use_result: ToolResult<'a> = b"toolUseResult",
 
-    /// The text of a system row.
-    #[serde(borrow)]
-    pub content: Option<&'a RawValue>,
-    pub start_time: Option<Count>,
-    pub model_usage: Option<UsageByModel>,
-    #[serde(borrow)]
-    pub provider: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub credential: Option<Text<'a>>,
-}
+        /// The text of a system row.
+        pub content: Raw<'a> = b"content",
+        pub start_time: Count = b"startTime",
+        pub model_usage: UsageByModel<'a> = b"modelUsage",
+        pub provider: Text<'a> = b"provider",
+        pub credential: Text<'a> = b"credential",
+    }
 
-/// The result of a tool that started a subagent.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Spawned<'a> {
-    #[serde(borrow)]
-    pub agent_id: Text<'a>,
-    #[serde(borrow)]
-    pub agent_type: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub status: Option<Text<'a>>,
-}
+    /// What it says if the tool started a subagent.
+    pub(super) struct ToolResult<'a> {
+        pub agent_id: Text<'a> = b"agentId",
+        pub agent_type: Text<'a> = b"agentType",
+        pub status: Text<'a> = b"status",
+    }
 
-/// The `.meta.json` beside a subagent's transcript.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Meta<'a> {
-    #[serde(borrow)]
-    pub agent_type: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub tool_use_id: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub parent_agent_id: Option<Text<'a>>,
+    /// The `.meta.json` beside a subagent's transcript.
+    pub(super) struct Meta<'a> {
+        pub agent_type: Text<'a> = b"agentType",
+        pub tool_use_id: Text<'a> = b"toolUseId",
+        pub parent_agent_id: Text<'a> = b"parentAgentId",
+    }
 }
 
 /// Whether the start of a row shows it to be one of the bulky kinds that say nothing about checks.
