@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use autometer_model::{
     Millis,
     batch::{Batch, Heartbeat},
+    view::counted,
 };
 use autometer_transport::{client::Failure, now};
 use tokio::time::{sleep, timeout};
@@ -107,7 +108,8 @@ impl<'a> Shipper<'a> {
         let set_aside = self.status.set_aside;
         ensure!(
             set_aside == 0,
-            "the collector rejected {set_aside} events, which stay in the spool; all others were delivered"
+            "the collector rejected {}, kept in the spool; all others were delivered",
+            counted(set_aside.cast_signed(), "event")
         );
         Ok(())
     }

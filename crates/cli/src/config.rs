@@ -64,7 +64,11 @@ fn with_default(command: Command, flag: &str, values: &[String], is_known: &mut 
     let command = command.mut_args(|argument| {
         let is_it = argument.get_long() == Some(flag) && argument.get_env().is_some();
         *is_known |= is_it;
-        if is_it { argument.default_values(values.to_vec()).hide_default_value(true).required(false) } else { argument }
+        if !is_it {
+            return argument;
+        }
+        let shows_a_value = argument.get_action().takes_values();
+        argument.default_values(values.to_vec()).hide_default_value(shows_a_value).required(false)
     });
     command.mut_subcommands(|subcommand| with_default(subcommand, flag, values, is_known))
 }

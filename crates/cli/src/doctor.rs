@@ -21,9 +21,11 @@ use autometer_transport::{
     client::{Network, below, describe, is_loopback, parse_url},
     now,
 };
+use jiff::civil::Date;
 
 use crate::{
     agent::{ClaudeDirs, State},
+    collector::Deadline,
     connection::Connection,
     history::{self, History},
     service,
@@ -46,6 +48,8 @@ pub struct Args {
     claude: ClaudeDirs,
     #[command(flatten)]
     state: State,
+    #[command(flatten)]
+    deadline: Deadline,
 }
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
@@ -81,7 +85,7 @@ pub fn run(args: Args, settings: &Settings) -> anyhow::Result<ExitCode> {
         ("agent", agent_finding),
         ("collector", collector_finding),
         ("drift", check_drift(&recent)),
-        ("checks", check_state(&recent.sessions)),
+        ("checks", check_state(&recent.sessions, args.deadline.deadline)),
     ];
     let rows = findings.iter().map(|(link, (level, text))| vec![level.to_string(), (*link).to_owned(), text.clone()]);
     terminal::print(terminal::table(&[], 3, rows).trim_fmt())?;
@@ -244,8 +248,8 @@ fn check_drift(recent: &History<Session>) -> Finding {
     }
 }
 
-fn check_state(sessions: &[Session]) -> Finding {
-    let calendar = Calendar { deadline: readiness::DEADLINE, now: now() };
+fn check_state(sessions: &[Session], deadline: Date) -> Finding {
+    let calendar = Calendar { deadline, now: now() };
     let assessed =
         Fleet::from_iter(sessions).assess(Scope { window: Window::ALL, team: None }, Grouping::Host, calendar);
     match assessed.rows.first().map(|row| (row.status, row.fix.as_deref().unwrap_or_default())) {

@@ -44,7 +44,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let build =
         ["build", "--profile", "xtask", "--package", "autometer-fuzz", "--features", "libfuzzer", "--target", &host];
     let folder = workspace().join("target/fuzz");
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = Command::new("cargo");
     output(
         cargo
             .args(build)

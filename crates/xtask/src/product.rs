@@ -31,9 +31,7 @@ impl Binary {
         if let Some(path) = &self.binary {
             return Ok(path.canonicalize()?);
         }
-        output(
-            Command::new(env!("CARGO")).args(["build", "--release"]).current_dir(workspace()).stderr(Stdio::inherit()),
-        )?;
+        output(Command::new("cargo").args(["build", "--release"]).current_dir(workspace()).stderr(Stdio::inherit()))?;
         Ok(workspace().join("target/release/autometer"))
     }
 }

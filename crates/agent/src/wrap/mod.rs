@@ -10,6 +10,7 @@ use std::{ffi::OsString, path::PathBuf, process::ExitStatus, sync::Arc, time::Du
 use autometer_model::{
     Millis, Sightings, State,
     batch::{Batch, Chunk},
+    view::counted,
 };
 use autometer_signals::{launch::Launch, otlp::Signal, settings, telemetry::Variables};
 use autometer_transport::{
@@ -125,7 +126,8 @@ pub async fn run(job: Job) -> std::io::Result<Outcome> {
     );
     let failure = delivered.unwrap_or_else(|_| Err(format!("no answer within {FLUSH_TIME:?}")));
     remarks.extend(failure.err().map(|reason| format!("not delivered to the collector: {reason}")));
-    remarks.extend((forwarder.drops() > 0).then(|| format!("{} OTLP requests were not forwarded", forwarder.drops())));
+    let drops = forwarder.drops().cast_signed();
+    remarks.extend((drops > 0).then(|| format!("could not forward {}", counted(drops, "OTLP request"))));
     Ok(Outcome { status, started_at, sightings, stray_state, remarks })
 }
 
@@ -157,7 +159,7 @@ async fn flush(collector: Option<&Collector>, sightings: &Sightings) -> Result<(
     loop {
         match deliver(collector, batch.clone()).await {
             Ok(rejected) if rejected.is_empty() => return Ok(()),
-            Ok(rejected) => return Err(format!("it rejected {} events", rejected.len())),
+            Ok(rejected) => return Err(format!("it rejected {}", counted(rejected.len() as i64, "event"))),
             Err(failure) => sleep(Duration::from_millis(pauses.next().ok_or(failure.to_string())?)).await,
         }
     }

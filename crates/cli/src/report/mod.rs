@@ -6,9 +6,9 @@ use std::{io, path::PathBuf};
 
 use autometer_collector::{SessionPage, Spend, Sums, window};
 use autometer_model::{
-    Charged, Measure, Measures, Money, Session, Settings, State,
+    Charged, Measure, Measures, Millis, Money, Session, Settings, State, Window,
     readiness::{Calendar, Fleet, Grouping, Readiness, Scope},
-    view::{SessionView, Sort},
+    view::{SessionView, Sort, counted},
 };
 use autometer_signals::{files, notice::Said};
 use autometer_transport::{client::Collector, now};
@@ -89,13 +89,13 @@ pub fn run(args: &Args, settings: &Settings) -> anyhow::Result<()> {
     if report.unreadable_lines > 0 {
         terminal::remark(format_args!(
             "{} passed over as unreadable",
-            autometer_model::view::counted(report.unreadable_lines.cast_signed(), "line")
+            counted(report.unreadable_lines.cast_signed(), "line")
         ));
     }
     match unreadable_files.first() {
         Some((path, why)) => anyhow::bail!(
-            "the report leaves out {} unread files, such as {}: {why}",
-            unreadable_files.len(),
+            "the report leaves out {}, such as {}: {why}",
+            counted(unreadable_files.len() as i64, "unread file"),
             path.display()
         ),
         None => Ok(()),
@@ -105,7 +105,7 @@ pub fn run(args: &Args, settings: &Settings) -> anyhow::Result<()> {
 fn from_files(
     args: &Args,
     settings: &Settings,
-    window: autometer_model::Window,
+    window: Window,
 ) -> anyhow::Result<(Report, Vec<(PathBuf, io::ErrorKind)>)> {
     let claude_dirs = files::claude_dirs();
     let found = history::find(&args.paths, &history::default_roots(&claude_dirs))?;
@@ -121,12 +121,12 @@ fn from_files(
 
     let (uncharged, charged): (Vec<&Session>, Vec<&Session>) =
         sessions.iter().partition(|session| session.charged == Charged::No);
-    let in_state = |state| charged.iter().filter(|session| session.state == state).count() as i64;
+    let in_state = |state| sums(charged.iter().copied().filter(|session| session.state == state), window).sessions;
     let calendar = Calendar { deadline: args.deadline.deadline, now: now() };
-    let everything = Scope { window: autometer_model::Window::ALL, team: None };
+    let everything = Scope { window: Window::ALL, team: None };
     let report = Report {
-        total: sums(&charged),
-        not_charged: sums(&uncharged),
+        total: sums(charged.iter().copied(), window),
+        not_charged: sums(uncharged, window),
         billed_sessions: in_state(State::Billed),
         unchecked_sessions: in_state(State::Unchecked),
         readiness: Fleet::from_iter(&sessions).assess(everything, Grouping::Gateway, calendar),
@@ -141,10 +141,13 @@ fn from_files(
     Ok((report, history.unreadable_files))
 }
 
-fn sums(sessions: &[&Session]) -> Sums {
+/// Counts what happened in the window, as the spend API does.
+fn sums<'a>(sessions: impl IntoIterator<Item = &'a Session>, window: Window) -> Sums {
+    let window = Window { from: window.from.floor(Millis::QUARTER), ..window };
     let (mut total, mut unknown) = (Measures::default(), 0);
     for session in sessions {
-        let own = session.total();
+        let lines = session.lines.iter().filter(|line| window.contains(line.quarter));
+        let own: Measures = lines.map(|line| &line.measures).sum();
         total += &own;
         unknown += if session.charged == Charged::Unknown { own[Measure::ClassifierCost] } else { 0 };
     }

@@ -1,7 +1,7 @@
 //! The report for people: a verdict, the worst sessions, and what to fix, in 100 columns.
 
 use autometer_model::{
-    Charged,
+    Charged, Money,
     event::NoticeKind,
     readiness::{Readiness, Status},
     view::{SessionView, counted, grouped, percent},
@@ -39,7 +39,7 @@ fn nothing_found(report: &Report) -> [String; 2] {
 
 fn verdict(report: &Report) -> String {
     let (figures, sessions) = (&report.total.figures, counted(report.total.sessions, "session"));
-    if report.total.sessions == 0 {
+    if report.total.sessions == 0 && figures.classifier.cost_usd == Money(0) && report.not_charged.sessions > 0 {
         return format!(
             "Checks cost nothing: the plan of {} is not charged for them.",
             counted(report.not_charged.sessions, "session")

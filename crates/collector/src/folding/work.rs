@@ -101,7 +101,7 @@ impl Work {
             return self.round.set_aside.push((chunk.session, team, delivery.received_at, chunk.events));
         }
 
-        if record.owner.is_none() && delivery.team.is_some() {
+        if record.owner.is_none() && delivery.team.is_some() && count > 0 {
             record.owner.clone_from(&delivery.team);
             self.changed.insert(number);
         }
@@ -110,8 +110,11 @@ impl Work {
         // A repeat is not stored again. What could not be read is, for a release that can.
         if learnt + decoded.passed_over > 0 {
             record.received_at = delivery.received_at;
-            record.history_before =
-                record.history_before.max(history_before.unwrap_or_default().min(delivery.received_at));
+            // What the counters have taken in cannot become history.
+            if record.counted.is_empty() {
+                let claimed = history_before.unwrap_or_default().min(delivery.received_at);
+                record.history_before = record.history_before.max(claimed);
+            }
             let position = record.chunk_count;
             record.chunk_count += 1;
             self.round.chunks.push(StoredChunk {

@@ -82,7 +82,7 @@ impl Family {
 
     /// A histogram's upper bounds, each with the count that is above the bound before it.
     pub fn buckets(&self, bounds: &[u32], slots: &[i64]) -> Vec<(f64, u64)> {
-        let bounds = bounds.iter().map(|bound| f64::from(*bound) / self.divisor).chain([f64::MAX]);
+        let bounds = bounds.iter().map(|bound| f64::from(*bound) / self.divisor).chain([f64::INFINITY]);
         bounds.zip(slots.iter().map(|count| count.cast_unsigned())).collect()
     }
 }

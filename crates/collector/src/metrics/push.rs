@@ -101,7 +101,7 @@ impl Pusher {
                 count += in_bucket as f64;
                 add(
                     "_bucket",
-                    Some(KeyValue::new("le", if bound == f64::MAX { "+Inf".to_owned() } else { bound.to_string() })),
+                    Some(KeyValue::new("le", if bound.is_infinite() { "+Inf".to_owned() } else { bound.to_string() })),
                     count,
                 );
             }
