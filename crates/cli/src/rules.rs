@@ -5,10 +5,14 @@ use std::path::PathBuf;
 use autometer_model::{
     Charged, Money, Settings,
     fold::{Folded, Judge, Verdict},
-    rules::{Fate, advise},
+    rules::{BilledCheck, Past, Rule, advise},
     view::counted,
 };
-use autometer_signals::{files, settings::allow_rules_block, transcript::Command};
+use autometer_signals::{
+    files,
+    settings::allow_rules_block,
+    transcript::{Command, Fate},
+};
 use foldhash::HashMap;
 use serde_json::json;
 
@@ -27,63 +31,73 @@ pub struct Args {
 
 pub fn run(args: &Args, settings: &Settings) -> anyhow::Result<()> {
     let found = history::find(&args.paths, &history::default_roots(&files::claude_dirs()))?;
-    let keep = |folded: Folded, commands: &[Command]| fates(&folded, commands, settings);
+    let keep = |folded: Folded, commands: &[Command]| past_of(&folded, commands, settings);
     let history = history::Reader { settings, wants_commands: true, keep }.read(found);
     // A block in a file that was not read could bar a rule.
     if let Some((path, why)) = history.unreadable_files.first() {
         anyhow::bail!("cannot read {}: {why}", path.display());
     }
-    let rules = advise(history.sessions.iter().flatten().map(|(command, fate)| (command.as_str(), *fate)));
+    let wary = |(mut past, unanswered): (Past, Vec<String>)| {
+        // So could one in a line that was not read.
+        past.blocked.extend(unanswered.into_iter().filter(|_| history.unreadable_lines > 0));
+        past
+    };
+    let sessions: Vec<Past> = history.sessions.into_iter().map(wary).collect();
+    let rules = advise(&sessions);
     let block = allow_rules_block(rules.iter().map(|rule| rule.rule.as_str()));
     if args.format == Format::Json {
         return terminal::print_json(&json!({ "rules": rules, "settings": block }));
     }
-    let billed = history.sessions.iter().flatten().filter(|(_, fate)| matches!(fate, Fate::Approved(_))).count() as i64;
+    let billed = sessions.iter().flat_map(|past| &past.billed).filter(|check| check.approved.is_some()).count() as i64;
     if rules.is_empty() {
-        let searched = format!(
-            "{} in {}",
-            counted(billed, "billed shell command"),
-            counted(history.sessions.len() as i64, "session")
-        );
+        let searched =
+            format!("{} in {}", counted(billed, "billed shell command"), counted(sessions.len() as i64, "session"));
         return terminal::print(terminal::wrapped(&format!(
-            "No rule to offer: none of {searched} was both repeated and safe to allow."
+            "No rule to offer: none of {searched} was repeated, safe to allow and worth it."
         )));
     }
     let (checks, saving) = (
         rules.iter().map(|rule| i64::from(rule.checks)).sum(),
         Money(rules.iter().map(|rule| rule.saving_usd.0).sum()),
     );
-    let rows = rules.iter().map(|rule| vec![rule.rule.clone(), rule.checks.to_string(), rule.saving_usd.to_string()]);
+    let row = |rule: &Rule| {
+        let projects: Vec<&str> = rule.projects.iter().map(|project| project.as_str()).collect();
+        let projects = if projects.len() > 3 { counted(projects.len() as i64, "project") } else { projects.join(", ") };
+        vec![rule.rule.clone(), projects, rule.checks.to_string(), rule.saving_usd.to_string()]
+    };
     let caution = "A rule switches the safety check off for that command, whatever its Makefile or tests come to do. \
-        Nothing was changed. If you agree, merge this into the project's .claude/settings.json:";
+        Nothing was changed. If you agree, merge this into .claude/settings.json in those projects:";
     terminal::print(format_args!(
         "These rules would have removed {} and saved {saving}.\n\n{}\n\n{}\n\n{}",
         counted(checks, "billed check"),
-        terminal::table(&["Rule", "Checks", "Saving"], 1, rows).trim_fmt(),
+        terminal::table(&["Rule", "Approved in", "Checks", "Saving"], 2, rules.iter().map(row)).trim_fmt(),
         terminal::wrapped(caution),
         serde_json::to_string_pretty(&block)?
     ))
 }
 
-fn fates(folded: &Folded, commands: &[Command], settings: &Settings) -> Vec<(String, Fate)> {
+/// Also gives the commands whose result was not seen.
+fn past_of(folded: &Folded, commands: &[Command], settings: &Settings) -> (Past, Vec<String>) {
     let mut texts: HashMap<_, &str> = commands.iter().map(|command| (command.action, command.text.as_str())).collect();
-    let mut fates = Vec::new();
+    let mut past = Past { project: folded.session.labels.project.clone(), ..Past::default() };
     for check in &folded.checks {
-        let Some(text) = check.action.and_then(|action| texts.remove(&action)) else { continue };
-        let saving =
-            || if folded.session.charged == Charged::No { Money(0) } else { folded.saving(check, &settings.prices) };
-        match (check.judge, check.verdict) {
-            (_, Verdict::Block) => fates.push((text.to_owned(), Fate::Blocked)),
-            (Judge::Billed, Verdict::Allow) => fates.push((text.to_owned(), Fate::Approved(saving()))),
-            _ => {}
+        let mut text = check.action.and_then(|action| texts.remove(&action)).map(str::to_owned);
+        past.blocked.extend(text.take_if(|_| check.verdict == Verdict::Block));
+        if check.judge == Judge::Billed {
+            let is_free = folded.session.charged == Charged::No;
+            let billed = if is_free { BilledCheck::default() } else { folded.billed(check, &settings.prices) };
+            past.billed.push(BilledCheck { approved: text.filter(|_| check.verdict == Verdict::Allow), ..billed });
         }
     }
-    for command in commands {
-        if command.was_refused {
-            fates.push((command.text.clone(), Fate::Blocked));
-        } else if command.was_settled_by_rule && texts.contains_key(&command.action) {
-            fates.push((command.text.clone(), Fate::AlreadyAllowed));
+    past.billed.sort_by_key(|check| check.at);
+    let mut unanswered = Vec::new();
+    for Command { action, text, fate } in commands {
+        match fate {
+            Fate::Refused => past.blocked.push(text.clone()),
+            Fate::SettledByRule if texts.contains_key(action) => past.already_allowed.push(text.clone()),
+            Fate::Unanswered => unanswered.push(text.clone()),
+            Fate::SettledByRule | Fate::Other => {}
         }
     }
-    fates
+    (past, unanswered)
 }

@@ -4,8 +4,9 @@ use foldhash::HashMap;
 
 use super::{Check, Folded, Step, agents::Agent, ledger::Purpose};
 use crate::{
-    Key, Measure, Measures, Money, Tokens,
+    Key, Measure, Measures, Millis, Money, Tokens,
     prices::Prices,
+    rules::BilledCheck,
     view::{AgentView, CheckView, Figures, Moment, StepView},
 };
 
@@ -25,17 +26,26 @@ impl Folded {
         measures
     }
 
-    /// What doing without a check would have saved. The cache that it filled would have been filled by the
-    /// next check, so its writes count as reads.
-    pub fn saving(&self, check: &Check, prices: &Prices) -> Money {
+    /// What a check cost, parted into the prompt cache's share and the rest.
+    pub fn billed(&self, check: &Check, prices: &Prices) -> BilledCheck {
         let measured = check.requests.iter().map(|&index| &self.requests[index]);
         let measured = measured.map(|merged| (&merged.model, merged.surcharges(), merged.request.tokens));
         let inferred = check.inferred.iter().map(|(model, range)| (model, model.surcharges(), range.likely));
-        let costs = measured.chain(inferred).filter_map(|(model, surcharges, tokens)| {
-            let warm = Tokens { cache_read: tokens.cache_read + tokens.cache_write(), ..tokens.with_cache_write(0, 0) };
-            Some(prices.rate(&model.name, surcharges, check.at)?.cost(warm).0)
-        });
-        Money(costs.sum())
+        let mut billed = BilledCheck { at: check.at, cache_life: 5 * Millis::MINUTE, ..BilledCheck::default() };
+        for (model, surcharges, tokens) in measured.chain(inferred) {
+            let Some(rate) = prices.rate(&model.name, surcharges, check.at) else { continue };
+            let cached = tokens.cache_read + tokens.cache_write();
+            let warm = rate.cost(Tokens { cache_read: cached, ..tokens.with_cache_write(0, 0) }).0;
+            let cold = rate.cost(Tokens { cache_read: 0, cache_write_5m: cached, cache_write_1h: 0, ..tokens }).0;
+            billed.warm_cost.0 += warm;
+            billed.paid_to_fill.0 += rate.cost(tokens).0 - warm;
+            // A second stage finds what the first has cached.
+            billed.cost_to_fill = billed.cost_to_fill.max(Money(cold - warm));
+            if tokens.cache_write_1h > 0 {
+                billed.cache_life = Millis::HOUR;
+            }
+        }
+        billed
     }
 
     /// The main thread, then each subagent after its parent. An agent's figures leave out its children's.

@@ -38,10 +38,17 @@ pub enum Outcome {
 pub struct Command {
     pub action: Key,
     pub text: String,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Unanswered,
     /// It ran with no check and no question.
-    pub was_settled_by_rule: bool,
-    /// A person, a deny rule, a hook or the classifier said no.
-    pub was_refused: bool,
+    SettledByRule,
+    /// A person, a hook or the classifier said no.
+    Refused,
+    Other,
 }
 
 /// What must be remembered from one line to the next. The agent stores it with its position in the file.
@@ -213,12 +220,7 @@ impl Reader {
             call.action.marks.set(ActionMarks::ASKED_SERVER, asked);
             place.add(call.key, Fact::Action(call.action));
             if let (Some(commands), Some(text)) = (&mut self.commands, call.bash_command) {
-                commands.push(Command {
-                    action: call.key,
-                    text: text.0.into_owned(),
-                    was_settled_by_rule: false,
-                    was_refused: false,
-                });
+                commands.push(Command { action: call.key, text: text.0.into_owned(), fate: Fate::Unanswered });
             }
         }
         if let Some(id) = row.agent_id.as_deref().filter(|_| is(&message.stop_reason, "end_turn") && !copied) {
@@ -256,9 +258,11 @@ impl Reader {
             if let Some(command) =
                 self.commands.iter_mut().flatten().rev().take(CALLS_AT_ONCE).find(|command| command.action == key)
             {
-                let was_refused = action.has(ActionMarks::REFUSED);
-                command.was_settled_by_rule = action.has(ActionMarks::SETTLED_WITHOUT_CHECK) && !was_refused;
-                command.was_refused = was_refused && !action.has(ActionMarks::NO_VERDICT | ActionMarks::OTHER_REASON);
+                command.fate = match action.has(ActionMarks::REFUSED) {
+                    true if !action.has(ActionMarks::NO_VERDICT | ActionMarks::OTHER_REASON) => Fate::Refused,
+                    false if action.has(ActionMarks::SETTLED_WITHOUT_CHECK) => Fate::SettledByRule,
+                    _ => Fate::Other,
+                };
             }
             place.add(key, Fact::Action(action));
         }
