@@ -19,8 +19,18 @@ pub fn parse<Cli: Parser>() -> anyhow::Result<(Cli, Settings)> {
     if let Some(path) = named_file(&arguments) {
         (command, settings) = load(&path, command).with_context(|| format!("cannot use {}", path.display()))?;
     }
-    let cli = Cli::from_arg_matches(&command.get_matches_from(arguments)).unwrap_or_else(|error| error.exit());
+    let cli = Cli::from_arg_matches(&without_empty_variables(command).get_matches_from(arguments))
+        .unwrap_or_else(|error| error.exit());
     Ok((cli, settings))
+}
+
+/// CI systems give a missing secret as an empty variable.
+fn without_empty_variables(command: Command) -> Command {
+    let command = command.mut_args(|argument| {
+        let is_empty = argument.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+        if is_empty { argument.env(None) } else { argument }
+    });
+    command.mut_subcommands(without_empty_variables)
 }
 
 /// The file is needed before the flags can be parsed.
@@ -51,7 +61,9 @@ fn load(path: &Path, mut command: Command) -> anyhow::Result<(Command, Settings)
         let mut is_known = false;
         command = with_default(command, &key.replace('_', "-"), &values, &mut is_known);
         if !is_known {
-            bail!("`{key}` is not a setting; the settings are the flags in `autometer COMMAND --help`");
+            bail!(
+                "`{key}` is not a setting; the settings are the flags in `autometer COMMAND --help` that have a variable"
+            );
         }
     }
     let settings: Settings = serde_path_to_error::deserialize(to_json(Value::Table(sections)))?;

@@ -83,13 +83,15 @@ pub fn session_stem(path: &Path) -> PathBuf {
     subagents.and_then(Path::parent).map_or_else(|| path.with_extension(""), Path::to_path_buf)
 }
 
-/// How the folder under `projects` begins for sessions started in `cwd`. The client cuts a long one short.
 pub fn project_folder_name(cwd: &Path) -> String {
-    cwd.to_string_lossy()
-        .chars()
-        .map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '-' })
-        .take(200)
-        .collect()
+    cwd.to_string_lossy().replace(|letter: char| !letter.is_ascii_alphanumeric(), "-")
+}
+
+/// Whether a folder under `projects` is for sessions started in `cwd`. The client cuts a long name short, and
+/// adds a hash.
+pub fn is_project_folder(name: &std::ffi::OsStr, cwd: &Path) -> bool {
+    const LONGEST: usize = 200;
+    name.as_encoded_bytes().iter().take(LONGEST).eq(project_folder_name(cwd).as_bytes().iter().take(LONGEST))
 }
 
 pub(crate) fn folder_name(path: &str) -> Option<&str> {

@@ -5,7 +5,7 @@ use std::{
     io::{self, IsTerminal},
     ops::ControlFlow,
     os::fd::{AsFd, BorrowedFd},
-    process::ExitStatus,
+    process::{ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
@@ -41,7 +41,8 @@ pub(super) struct Printed {
 pub(super) async fn run(arguments: &[OsString], variables: &[(String, String)]) -> io::Result<(ExitStatus, Printed)> {
     let (program, arguments) = arguments.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
-    command.args(arguments).envs(variables.iter().cloned());
+    // The model can read the job's environment.
+    command.args(arguments).envs(variables.iter().cloned()).env_remove("AUTOMETER_TOKEN");
 
     // A terminal is handed over as it is. Two streams to one place share a pipe, which keeps their order.
     let (out, err) = (io::stdout(), io::stderr());
@@ -113,7 +114,7 @@ async fn pass_on(tap: Option<(Receiver, std::os::fd::OwnedFd)>, ended: &Cancella
     };
 
     let (mut buffer, mut time_left, mut bytes_left) = (vec![0; 64 << 10], LINGER, LINGER_BYTES);
-    while bytes_left > 0 {
+    let is_still_open = loop {
         let (had_ended, began) = (ended.is_cancelled(), Instant::now());
         let given_up = async {
             ended.cancelled().await;
@@ -121,17 +122,21 @@ async fn pass_on(tap: Option<(Receiver, std::os::fd::OwnedFd)>, ended: &Cancella
         };
         let count = tokio::select! {
             biased;
-            read = from.read(&mut buffer) => read.unwrap_or(0),
-            () = given_up => 0,
+            read = from.read(&mut buffer), if bytes_left > 0 => read.unwrap_or(0),
+            () = given_up => break true,
         };
         if had_ended {
             (time_left, bytes_left) = (time_left.saturating_sub(began.elapsed()), bytes_left.saturating_sub(count));
         }
         // When the reader of our output has gone, closing the pipe tells the job so.
         if count == 0 || to.write_all(&buffer[..count]).await.is_err() || to.flush().await.is_err() {
-            break;
+            break false;
         }
         let _ = splitter.feed(&buffer[..count], &mut read_line);
+    };
+    // What the job left running may write after we have gone.
+    if is_still_open && let Ok(from) = from.into_blocking_fd() {
+        let _ = Command::new("cat").stdin(from).stdout(to.into_std().await).stderr(Stdio::null()).spawn();
     }
     splitter.finish(read_line);
     Printed { sightings, notices: reader.into_notices() }

@@ -33,13 +33,12 @@ pub(super) fn add(claude_dirs: &[PathBuf], started_at: Millis, sightings: &mut S
 
 /// With no telemetry and plain output nothing names the session, so it is taken from the project's own folder.
 fn written_here(projects: &[PathBuf], since: Millis) -> Vec<PathBuf> {
-    let here = std::env::current_dir().map(|dir| files::project_folder_name(&dir)).unwrap_or_default();
+    let here = std::env::current_dir().unwrap_or_default();
     let is_fresh = |path: &PathBuf| {
         fs::metadata(path).and_then(|file| file.modified()).is_ok_and(|at| Millis::from(at) >= since - SLACK)
     };
-    let own = projects
-        .iter()
-        .filter(|project| project.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&here)));
+    let own =
+        projects.iter().filter(|project| project.file_name().is_some_and(|name| files::is_project_folder(name, &here)));
     own.flat_map(|project| entries(project)).filter(|path| files::is_transcript(path) && is_fresh(path)).collect()
 }
 

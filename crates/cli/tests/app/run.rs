@@ -180,3 +180,32 @@ fn a_job_that_had_telemetry_switched_off_does_not_begin_to_export() {
     with_telemetry(&mut command, &[Logs::cents("a", 1).to_string()]).exits(0).says("classifier cost $0.01");
     assert!(endpoint.seen().is_empty());
 }
+
+#[test]
+fn a_session_of_a_project_with_a_longer_name_is_not_the_jobs() {
+    let (home, recording) = (Sandbox::new(), Recording::OPT_OUT);
+    let transcript = recording.path(&format!("claude/{}", recording.transcripts()[0].0));
+    let script = format!(
+        r#"folder="$HOME/.claude/projects/$(printf %s "$(pwd -P)" | tr -c 'a-zA-Z0-9' -)-2"
+        mkdir -p "$folder" && cp '{transcript}' "$folder""#
+    );
+    job(&home, &["--fail-on", "billed"], &script).run().exits(0).says("no Claude Code session was seen");
+}
+
+#[test]
+fn an_empty_variable_is_unset_and_the_job_does_not_see_the_token() {
+    let home = Sandbox::new();
+    let mut job = job(&home, &[], r#"test -z "$AUTOMETER_TOKEN""#);
+    job.envs([("AUTOMETER_TOKEN_FILE", ""), ("AUTOMETER_FAIL_ON", ""), ("AUTOMETER_TOKEN", "secret")]);
+    job.run().exits(0);
+}
+
+#[test]
+fn what_the_job_left_running_can_still_write() {
+    let home = Sandbox::new();
+    let script = "(for _ in $(seq 600); do test -e go && break; sleep 0.05; done; echo late) & echo early";
+    let mut process = job(&home, &[], script).stdout(fs::File::create(home.path("out")).unwrap()).spawn().unwrap();
+    assert!(process.wait().unwrap().success());
+    home.write("go", "");
+    eventually("the late line is passed on", || home.read("out") == "early\nlate\n");
+}
