@@ -6,6 +6,7 @@
 mod deliver;
 pub mod forward;
 pub mod machine;
+mod memory;
 mod receive;
 pub mod setup;
 mod ship;

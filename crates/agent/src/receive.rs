@@ -26,7 +26,10 @@ pub(crate) fn into_spool(spool: Spool, forwarder: Forwarder) -> Router {
             if spool.is_full() {
                 return Err(Refusal::unavailable("the spool is full, because the collector is not taking events"));
             }
-            spool.append(&sightings, &[]).await.map_err(|error| Refusal::unavailable(error.to_string()))
+            // A client that hangs up must not stop this between the commit and the count of bytes.
+            let appended = tokio::spawn(async move { spool.append(&sightings, &[]).await }).await;
+            let appended = appended.map_err(|error| Refusal::unavailable(error.to_string()))?;
+            appended.map_err(|error| Refusal::unavailable(error.to_string()))
         }
     };
     router(Router::new().route(HEALTH_PATH, get(async move || id)), forwarder, keep)

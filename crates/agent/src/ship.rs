@@ -71,7 +71,9 @@ impl<'a> Shipper<'a> {
             match self.ship_all().await {
                 Ok(()) => {
                     sleep(PAUSE).await;
-                    let _ = timeout(HEARTBEAT_EVERY, self.spool.added.notified()).await;
+                    if timeout(HEARTBEAT_EVERY, self.spool.added.notified()).await.is_err() {
+                        crate::memory::give_back();
+                    }
                 }
                 Err(error) => {
                     let trouble = Some(format!("{error:#}"));
