@@ -61,8 +61,8 @@ impl ClaudeDirs {
 
 #[derive(clap::Args)]
 pub struct State {
-    /// Where the spool is kept [default: ~/.local/state/autometer]
-    #[arg(long, env = "AUTOMETER_STATE_DIR", value_name = "DIR")]
+    /// Where the spool and the default database are kept [default: ~/.local/state/autometer]
+    #[arg(long, global = true, env = "AUTOMETER_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
 }
 

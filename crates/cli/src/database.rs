@@ -3,29 +3,27 @@
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use autometer_agent::state::{StateDir, create_private_dir};
+use autometer_agent::state::create_private_dir;
 use autometer_model::view::counted;
 use autometer_store::Store;
 
-use crate::{service, terminal, up};
+use crate::{agent::State, service, terminal, up};
 
 #[derive(clap::Args)]
 pub struct Database {
     /// sqlite://PATH or postgres://... [default: the database of `autometer up`]
     #[arg(long, global = true, env = "AUTOMETER_DATABASE", value_name = "URL", hide_env_values = true)]
     database: Option<String>,
+    #[command(flatten)]
+    pub state: State,
 }
 
 impl Database {
     pub async fn open(&self) -> anyhow::Result<Store> {
         match &self.database {
             Some(url) => open(url).await,
-            None => open_in(&up::folder(&StateDir::default_path()?)).await,
+            None => open_in(&up::folder(&self.state.path()?)).await,
         }
-    }
-
-    pub async fn open_or_in(&self, folder: &Path) -> anyhow::Result<Store> {
-        if self.database.is_some() { self.open().await } else { open_in(folder).await }
     }
 }
 

@@ -27,7 +27,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 #[derive(Parser)]
 #[command(name = "autometer", version, max_term_width = 100)]
 struct Cli {
-    /// A TOML file with any of the flags, and with prices, estimates and teams
+    /// A TOML file with any of the flags that have a variable, and with prices, estimates and teams
     #[arg(long, global = true, env = "AUTOMETER_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(subcommand)]

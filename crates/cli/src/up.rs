@@ -23,7 +23,7 @@ use clap::builder::BoolishValueParser;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    agent::{ClaudeDirs, State},
+    agent::ClaudeDirs,
     collector::{DEFAULT_ADDRESS, Tuning},
     database::{self, Database},
     demo,
@@ -47,8 +47,6 @@ pub struct Args {
     #[command(flatten)]
     claude: ClaudeDirs,
     #[command(flatten)]
-    state: State,
-    #[command(flatten)]
     tuning: Tuning,
     #[command(flatten)]
     logging: Logging,
@@ -68,15 +66,11 @@ pub fn run(args: Args, mut settings: Settings) -> anyhow::Result<()> {
     let throwaway = args.demo.then(tempfile::tempdir).transpose()?;
     let state = StateDir::lock(match &throwaway {
         Some(throwaway) => throwaway.path().to_owned(),
-        None => folder(&args.state.path()?),
+        None => folder(&args.database.state.path()?),
     })?;
     service::on_all_cores(async {
         let stop = service::stop_on_signal()?;
-        let store = if args.demo {
-            database::open_in(state.path()).await?
-        } else {
-            args.database.open_or_in(state.path()).await?
-        };
+        let store = if args.demo { database::open_in(state.path()).await? } else { args.database.open().await? };
         let server = match Server::bind(args.listen.as_deref().unwrap_or(DEFAULT_ADDRESS), MAX_CONNECTIONS).await {
             Err(_) if args.listen.is_none() => Server::bind("127.0.0.1:0", MAX_CONNECTIONS).await?,
             bound => bound?,

@@ -14,7 +14,11 @@ const REACH: i64 = 35 * Millis::DAY;
 const PAGE: usize = 2000;
 
 #[derive(Default)]
-pub(crate) struct Standings(Mutex<Mirror>);
+pub(crate) struct Standings {
+    recent: Mutex<Mirror>,
+    /// A window that reaches further back is read afresh, one at a time, to bound memory.
+    reading_older: Mutex<()>,
+}
 
 #[derive(Default)]
 struct Mirror {
@@ -29,11 +33,12 @@ impl Standings {
     pub async fn read<T>(&self, store: &Store, window: Window, ask: impl FnOnce(&Fleet) -> T) -> Result<T> {
         let from = (now() - REACH).floor(Millis::DAY);
         if window.from < from && store.extent().await?.is_some_and(|extent| extent.from < from) {
+            let _turn = self.reading_older.lock().await;
             let mut older = Mirror { from: window.from, ..Mirror::default() };
             older.catch_up(store).await?;
             return Ok(ask(&older.fleet));
         }
-        let mut mirror = self.0.lock().await;
+        let mut mirror = self.recent.lock().await;
         // Starting over once a week lets go of what has aged out.
         if from - mirror.from > 7 * Millis::DAY {
             *mirror = Mirror { from, ..Mirror::default() };

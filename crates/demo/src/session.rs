@@ -213,6 +213,11 @@ impl Session {
         self.agents.iter().flat_map(|agent| agent.turns.iter().map(move |turn| (agent, turn)))
     }
 
+    /// A little before its first reply.
+    pub fn started_at(&self) -> Millis {
+        self.turns().map(|(_, turn)| turn.at).min().unwrap_or_default() - 2000
+    }
+
     pub(crate) fn ended_at(&self) -> Millis {
         self.turns().map(|(_, turn)| turn.at).max().unwrap_or_default()
     }
@@ -250,7 +255,7 @@ impl Session {
         {
             sightings.unreadable += 1;
         }
-        let at = self.turns().map(|(_, turn)| turn.at).min().unwrap_or_default() - 2000;
+        let at = self.started_at();
         let launch = Launch {
             gateway: Some(machine.gateway.into()),
             opted_out: machine.opted_out,

@@ -146,7 +146,7 @@ impl Session {
             .then(|| usage(CLASSIFIER_MODEL, truth.classifier_tokens));
         let models =
             std::iter::once(usage(self.model, truth.model_tokens)).chain(classifier).collect::<Vec<_>>().join(",");
-        let started = self.turns().map(|(_, turn)| turn.at.0).min().unwrap_or_default() - 2000;
+        let started = self.started_at().0;
         format!(r#"{{"type":"cost-state","sessionId":"{}","startTime":{started},"modelUsage":{{{models}}}}}"#, self.id)
             + "\n"
     }

@@ -43,9 +43,23 @@ pub enum Measure {
     Sessions,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode)]
 #[cbor(transparent)]
 pub struct Measures(pub [i64; Measure::COUNT]);
+
+/// A release that wrote these may have known fewer measures, or more.
+impl<'b, C> Decode<'b, C> for Measures {
+    fn decode(decoder: &mut minicbor::Decoder<'b>, _: &mut C) -> Result<Self, minicbor::decode::Error> {
+        let mut measures = Self::default();
+        for (position, value) in decoder.array_iter()?.enumerate() {
+            let value = value?;
+            if let Some(measure) = measures.0.get_mut(position) {
+                *measure = value;
+            }
+        }
+        Ok(measures)
+    }
+}
 
 impl Measures {
     pub fn money(&self, measure: Measure) -> Money {
@@ -128,5 +142,17 @@ impl<'a> std::iter::Sum<&'a Measures> for Measures {
         let mut sum = Self::default();
         all.for_each(|part| sum += part);
         sum
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shorter_or_longer_stored_list_keeps_its_measures() {
+        let read = |length| minicbor::decode::<Measures>(&crate::to_cbor(&vec![7i64; length])).unwrap().0;
+        assert_eq!(read(2)[..3], [7, 7, 0]);
+        assert_eq!(read(Measure::COUNT + 1), [7; Measure::COUNT]);
     }
 }

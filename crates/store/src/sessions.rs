@@ -100,7 +100,9 @@ impl Store {
 
     /// The numbers of sessions that ended before one time and have had no news since another.
     pub async fn idle_sessions(&self, ended_before: Millis, quiet_since: Millis, limit: usize) -> Result<Vec<i64>> {
-        let text = "SELECT number FROM sessions WHERE expired = 0 AND received_at < ? AND ended_at + 0 < ? LIMIT ?";
+        // A record that is no session yet, such as a launch with no prompt so far, has 0 for its end.
+        let text = "SELECT number FROM sessions WHERE expired = 0 AND received_at < ?
+            AND CASE ended_at WHEN 0 THEN received_at ELSE ended_at END < ? LIMIT ?";
         self.readers.rows(Sql::new(text, values![quiet_since, ended_before, limit as i64]), Row::int).await
     }
 

@@ -48,6 +48,12 @@ pub struct Args {
     deadline: Deadline,
 }
 
+impl Args {
+    fn limited_window(&self) -> Option<String> {
+        (self.window != "all").then(|| self.window.clone())
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
     Table,
@@ -69,6 +75,9 @@ struct Report {
     stray_notices: Vec<Said>,
     #[serde(skip)]
     looked_in: Vec<String>,
+    /// As it was given, unless it is all of time.
+    #[serde(skip)]
+    window: Option<String>,
 }
 
 pub fn run(args: &Args, settings: &Settings) -> anyhow::Result<()> {
@@ -133,6 +142,7 @@ fn from_files(
         sessions: sessions.into_iter().map(|session| SessionView::from(&session)).collect(),
         unreadable_lines: history.unreadable_lines,
         stray_notices: history.stray_notices,
+        window: args.limited_window(),
         looked_in: if args.paths.is_empty() { &claude_dirs } else { &args.paths }
             .iter()
             .map(|path| path.display().to_string())
@@ -184,6 +194,7 @@ async fn from_collector(args: &Args, collector: &Collector) -> anyhow::Result<Re
         readiness: collector.get("/api/v1/readiness", &window).await?,
         unreadable_lines: 0,
         stray_notices: Vec::new(),
+        window: args.limited_window(),
         looked_in: vec![collector.url().to_string()],
     })
 }

@@ -32,6 +32,10 @@ pub(super) fn draw(report: &Report, limit: usize, zone: &TimeZone) -> String {
 }
 
 fn nothing_found(report: &Report) -> [String; 2] {
+    if let Some(window) = &report.window {
+        let found = format!("No session was active in {window}, in\n  {}", report.looked_in.join("\n  "));
+        return [found, "Leave out --window to see them all.".to_owned()];
+    }
     let next = "Use Claude Code and run this again, or name a folder: `autometer report PATH`. \
         To see what it will look like for a fleet, run `autometer up --demo`.";
     [format!("No Claude Code sessions were found in\n  {}", report.looked_in.join("\n  ")), wrapped(next)]
@@ -80,6 +84,7 @@ fn caveats(report: &Report, limit: usize) -> String {
     let unpriced = report.sessions.iter().flat_map(|session| &session.unpriced_models).next();
     let sentences = [
         (unshown > 0).then(|| format!("{} not shown; --format json or csv lists all.", counted(unshown, "session"))),
+        (report.window.as_ref()).map(|window| format!("The total is for {window}; each row is a whole session.")),
         (classifier.low_usd != classifier.high_usd).then(|| {
             format!(
                 "~ is an estimate: the total is between {} and {}. `autometer setup` gets exact figures.",

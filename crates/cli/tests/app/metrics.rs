@@ -195,3 +195,17 @@ fn the_same_figures_are_pushed_over_otlp_with_the_given_headers() {
     assert_eq!((request.uri.path(), request.header("x-key")), ("/v1/metrics", "a b"));
     collector.process.stop();
 }
+
+#[test]
+fn a_block_whose_category_comes_later_counts_once() {
+    let (collector, recording) = (Collector::start(), Recording::OPT_OUT);
+    collector.export(recording.telemetry());
+    assert_eq!(collector.metrics().sum("blocks_total"), 1.0);
+    let mut sightings = autometer_model::Sightings::default();
+    for (name, _) in recording.transcripts() {
+        let path = recording.path(&format!("claude/{name}"));
+        sightings.absorb(autometer_signals::files::read(path.as_ref(), false).unwrap().sightings);
+    }
+    collector.send_sightings(&sightings);
+    assert_eq!(collector.metrics().sum("blocks_total"), 1.0);
+}

@@ -107,3 +107,11 @@ fn one_ready_host_does_not_speak_for_a_broken_one_whose_gateway_is_not_known() {
     assert_eq!(standings(&collector, "gateway"), json!([[null, "broken", "gateway"]]));
     assert_eq!(standings(&collector, "team")[0][1], "broken");
 }
+
+#[test]
+fn one_teams_host_does_not_speak_for_another_teams_of_the_same_name() {
+    let collector = Collector::with(DEADLINE);
+    collector.export_as(&collector.team_token("ingest", "a"), Recording::DROPPED.logs_from("runner", 3));
+    collector.export_as(&collector.team_token("ingest", "b"), Recording::SERVER.logs_from("runner", 1));
+    assert_eq!(standings(&collector, "host")[0][1], "broken");
+}

@@ -113,7 +113,7 @@ fn the_window_and_the_last_day_are_in_the_zone_asked_for() {
     let logs = home.write("otlp.jsonl", Logs::of("a").check("2027-01-01T04:08:00Z").to_string());
     let there = |window| home.run(&["report", &logs, "--tz", "America/Los_Angeles", "--window", window]).exits(0);
     there("2026-12").says("2026-12-31");
-    there("2027-01").says("No Claude Code sessions");
+    there("2027-01").says("No session was active");
 }
 
 #[test]

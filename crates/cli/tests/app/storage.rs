@@ -197,3 +197,14 @@ fn collectors_started_together_on_one_postgres_count_one_session_once() {
     last.export([Logs::cents("shared", 1)]);
     assert_eq!(cost(&last.session("shared")), 0.31);
 }
+
+#[test]
+fn a_clock_that_runs_ahead_doubles_nothing_when_telemetry_comes_first() {
+    let (collector, recording) = (Collector::start(), Recording::OPT_OUT);
+    let next_century =
+        |text: &str| text.replace("2027-01-02T", "2127-01-02T").replace(r#""startTime":17"#, r#""startTime":49"#);
+    collector.export(recording.telemetry().iter().map(|export| next_century(export)));
+    collector.sessions();
+    collector.ship(recording.transcripts().into_iter().map(|(name, text)| (name, next_century(&text))).collect());
+    recording.assert_is_in(&collector.sessions());
+}

@@ -47,12 +47,14 @@ impl<T: DeserializeOwned> Query<T> {
         caller: &Caller,
     ) -> Result<Self, Refusal> {
         let (mut filter, mut rest) = (Filter::default(), form_urlencoded::Serializer::new(String::new()));
+        let mut named = std::collections::BTreeSet::new();
         for (count, (name, value)) in pairs.enumerate() {
             if count == MOST_PARAMETERS {
                 return Err(bad(&name, format!("a query may have {MOST_PARAMETERS} parameters")));
             }
             match name.parse::<Dimension>() {
                 Ok(dimension) => filter.0.entry(dimension).or_default().extend(values(dimension, &value)?),
+                Err(_) if !named.insert(name.clone()) => return Err(bad(&name, "given twice")),
                 Err(_) => drop(rest.append_pair(&name, &value)),
             }
         }

@@ -20,7 +20,8 @@ pub fn time_zone(name: Option<&str>) -> Result<TimeZone, Refusal> {
     // An unescaped plus sign arrives as a space.
     let zone = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name.replace(' ', "+"));
     zone.ok()
-        .filter(|zone| !zone.is_unknown())
+        // Spend is kept by the quarter-hour.
+        .filter(|zone| !zone.is_unknown() && zone.to_fixed_offset().map_or(0, |offset| offset.seconds()) % 900 == 0)
         .ok_or_else(|| bad("tz", "must be a time zone, such as America/Los_Angeles or +05:30"))
 }
 

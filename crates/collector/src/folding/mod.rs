@@ -4,6 +4,7 @@
 //! over when none has been made for [`LEASE`]. That only saves work. Safety is [`autometer_store::Round`]'s.
 
 mod desk;
+pub(crate) mod labels;
 mod open;
 mod relatives;
 pub(crate) mod tally;
@@ -21,7 +22,7 @@ pub(crate) use relatives::fold_afresh;
 use tokio::time::{sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::{desk::Desk, tally::SeriesLabels, work::Work};
+use self::{desk::Desk, labels::SeriesLabels, work::Work};
 use crate::{App, ingest::ROUND_WEIGHT};
 
 const LEASE: i64 = 1000;

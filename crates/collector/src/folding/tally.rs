@@ -3,23 +3,20 @@
 //! Each session keeps the highest value that each of its counts has had, and a counter gains only what rises
 //! above that. A measurement that replaces a higher estimate therefore adds nothing until the session catches up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use autometer_model::{
-    Label, Labels, Measure, Millis, Tokens,
+    Label, Measure, Millis, Tokens,
     fold::{Folded, Judge, Verdict},
     to_cbor,
 };
-use autometer_store::{Result, Series, Store};
+use autometer_store::Series;
 use foldhash::HashMap;
 use minicbor::{Decode, Encode};
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
-use crate::Options;
+use super::labels::{Kind, SeriesLabels, UNCATEGORISED, UNKNOWN};
 
-pub(crate) const OTHER: Label = Label::constant("other");
-pub(crate) const UNKNOWN: Label = Label::constant("unknown");
-pub(crate) const UNCATEGORISED: Label = Label::constant("uncategorised");
 pub(crate) const LATENCY_BOUNDS_MS: [u32; 8] = [250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000];
 
 /// Names and numbers are both stored.
@@ -66,58 +63,6 @@ pub(crate) enum Refused {
     TooMany,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub(crate) enum Kind {
-    Team,
-    Gateway,
-    Model,
-    Category,
-}
-
-/// The first values of each kind of label get series of their own, for good. The rest are `other`.
-#[derive(Default)]
-pub(crate) struct SeriesLabels {
-    admitted: BTreeMap<Kind, BTreeSet<Label>>,
-    max_teams: usize,
-    max_others: usize,
-}
-
-impl SeriesLabels {
-    pub async fn load(store: &Store, options: &Options) -> Result<Self> {
-        let settings = &options.settings;
-        let always = [
-            (Kind::Team, Label::constant(Labels::UNASSIGNED)),
-            (Kind::Gateway, UNKNOWN),
-            (Kind::Model, settings.prices.model(&settings.estimate.classifier_model).name),
-            (Kind::Category, UNCATEGORISED),
-        ];
-        let stored =
-            store.series_labels().await?.into_iter().filter_map(|(kind, value)| Some((kind.parse().ok()?, value)));
-        let mut labels =
-            Self { admitted: BTreeMap::new(), max_teams: options.max_teams, max_others: options.max_label_values };
-        for (kind, value) in always.into_iter().chain(stored) {
-            labels.admitted.entry(kind).or_default().insert(value);
-        }
-        Ok(labels)
-    }
-
-    /// True if the value is new and there was room for it.
-    pub fn admit(&mut self, kind: Kind, value: &Label) -> bool {
-        let values = self.admitted.entry(kind).or_default();
-        let has_room = values.len() <= if kind == Kind::Team { self.max_teams } else { self.max_others };
-        has_room && *value != OTHER && !values.contains(value) && values.insert(value.clone())
-    }
-
-    pub fn capped(&self, kind: Kind, value: &Label) -> Label {
-        self.admitted.get(&kind).and_then(|values| values.get(value)).cloned().unwrap_or(OTHER)
-    }
-
-    pub fn all(&self, kind: Kind) -> Vec<Label> {
-        self.admitted.get(&kind).into_iter().flatten().cloned().chain([OTHER]).collect()
-    }
-}
-
 /// One session's counts, by counter and by the two labels that are the count's own.
 #[derive(Default, Encode, Decode)]
 #[cbor(transparent)]
@@ -149,7 +94,7 @@ impl Counts {
                 counts.add(ClassifierFailures, "", "", 1);
             } else if let Some(latency) = merged.request.latency_ms {
                 let bucket = LATENCY_BOUNDS_MS.partition_point(|bound| *bound < latency);
-                counts.add(ClassifierLatency, &merged.model.name, &"012345678"[bucket..=bucket], 1);
+                counts.add(ClassifierLatency, &merged.model.name, &bucket.to_string(), 1);
                 counts.add(ClassifierLatency, &merged.model.name, "sum", latency.into());
             }
         }
@@ -173,8 +118,8 @@ impl Counts {
         counts
     }
 
-    fn classifier_cost(&self) -> i64 {
-        self.0.iter().filter(|((counter, ..), _)| *counter == Counter::ClassifierCost).map(|(_, cost)| cost).sum()
+    fn sum(&self, wanted: Counter) -> i64 {
+        self.0.iter().filter(|((counter, ..), _)| *counter == wanted).map(|(_, count)| count).sum()
     }
 }
 
@@ -210,15 +155,17 @@ impl Tally {
         let gateway = self.label(Kind::Gateway, labels.gateway.as_ref().unwrap_or(&UNKNOWN));
         let (counts, mut marks) =
             (Counts::of(folded, history_before), minicbor::decode::<Counts>(counted).unwrap_or_default());
-        // An estimate on one model that is replaced by a measurement on another must not count twice.
-        let mut cost_left = (counts.classifier_cost() - marks.classifier_cost()).max(0);
+        // What only changes its label must not count twice: an estimate that a measurement on another model
+        // replaces, or a block whose category comes later.
+        let mut room = [Counter::ClassifierCost, Counter::Blocks]
+            .map(|counter| (counter, (counts.sum(counter) - marks.sum(counter)).max(0)));
         for (key, count) in counts.0 {
             let mark = marks.0.entry(key.clone()).or_default();
             let mut rise = (count - *mark).max(0);
             let (counter, detail, variant) = key;
-            if counter == Counter::ClassifierCost {
-                rise = rise.min(cost_left);
-                cost_left -= rise;
+            if let Some((_, left)) = room.iter_mut().find(|(bounded, _)| *bounded == counter) {
+                rise = rise.min(*left);
+                *left -= rise;
             }
             *mark += rise;
             if rise > 0 && is_news {

@@ -18,9 +18,10 @@ use foldhash::HashMap;
 
 use super::{
     desk::Desk,
+    labels::SeriesLabels,
     open::Open,
     relatives::Directory,
-    tally::{Refused, SeriesLabels, Tally},
+    tally::{Refused, Tally},
 };
 use crate::App;
 

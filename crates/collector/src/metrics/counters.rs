@@ -13,7 +13,10 @@ use super::{
     Moment,
     family::{Family, MILLI, NANO, Shape, names},
 };
-use crate::folding::tally::{Counter, Kind, LATENCY_BOUNDS_MS, Refused};
+use crate::folding::{
+    labels::Kind,
+    tally::{Counter, LATENCY_BOUNDS_MS, Refused},
+};
 
 pub(super) async fn gather(moment: &Moment<'_>) -> Result<Vec<Family>> {
     let mut families = zeroed(moment);

@@ -31,7 +31,7 @@ use self::family::{Families, Family};
 use crate::{
     App,
     auth::Caller,
-    folding::tally::{Kind, SeriesLabels},
+    folding::labels::{Kind, SeriesLabels},
     storage_trouble,
 };
 

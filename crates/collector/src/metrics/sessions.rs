@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     App,
-    folding::tally::{Kind, UNKNOWN},
+    folding::labels::{Kind, UNKNOWN},
 };
 
 const TOP: usize = 10;

@@ -8,7 +8,7 @@ use super::{
     Moment,
     family::{Family, NANO, names},
 };
-use crate::folding::tally::{Kind, UNKNOWN};
+use crate::folding::labels::{Kind, UNKNOWN};
 
 const NONE: Label = Label::constant("none");
 

@@ -92,8 +92,10 @@ impl Event {
     /// Moves every time in the event by `span`.
     pub(crate) fn shift(&mut self, span: i64) {
         self.at = self.at + span;
-        if let Fact::Action(action) = &mut self.fact {
-            action.decided_at = action.decided_at.map(|at| at + span);
+        match &mut self.fact {
+            Fact::Action(action) => action.decided_at = action.decided_at.map(|at| at + span),
+            Fact::Totals(totals) => totals.clock_was_wrong = true,
+            _ => {}
         }
     }
 }

@@ -23,6 +23,9 @@ pub struct Totals {
     /// What it says that its main thread used.
     #[n(5)]
     pub main_thread: Option<Tokens>,
+    /// Its time was corrected on reading. `counting_since` was not, since it also names the count.
+    #[cbor(skip)]
+    pub clock_was_wrong: bool,
 }
 
 impl Totals {

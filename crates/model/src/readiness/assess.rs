@@ -98,8 +98,7 @@ impl Fleet {
                 Grouping::ClientVersion => (standing.client_version, standing.machine()),
             };
             // Two teams can each have a host called `runner`.
-            let team = if matches!(grouping, Grouping::Host | Grouping::Job) { Name::default() } else { standing.team };
-            members.entry((group, (machine, team))).or_default().add(standing);
+            members.entry((group, (machine, standing.team))).or_default().add(standing);
             for route in
                 standing.routes().iter().filter(|route| route.tests_gateway() && standing.gateway != Name::default())
             {

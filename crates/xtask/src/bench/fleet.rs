@@ -60,7 +60,7 @@ pub async fn run(bench: &Bench, on_postgres: bool) -> anyhow::Result<()> {
 
     // Each agent's live sessions, one after another.
     let live = |first: u64, each: u64| -> Vec<Vec<_>> {
-        let session = |number| fleet.session_ending(number, now() - fastrand::i64(..Millis::MINUTE), SHAPE);
+        let session = |number| fleet.session_ending(number, now() - fastrand::i64(0..Millis::MINUTE), SHAPE);
         (0..AGENTS as u64)
             .into_par_iter()
             .map(|agent| (0..each).flat_map(|turn| small_batches(&session(first + agent * each + turn))).collect())

@@ -11,6 +11,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::Context;
 use autometer_demo::{Fleet, Shape};
+use autometer_model::Millis;
 use autometer_transport::now;
 use fastrand::Rng;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
@@ -101,8 +102,10 @@ async fn on_one_database(args: &Args, binary: &Path, postgres: Option<&Postgres>
 
     let (mut rng, fleet) = (Rng::with_seed(args.seed), Fleet::new(args.seed, 60, now()));
     // On these releases the client's totals hold the classifier, so every figure has one right answer.
-    let mut sessions =
-        (0..).map(|number| fleet.session_ending(number, now(), SHAPE)).filter(|session| session.machine.release >= 349);
+    // A session that began an hour before its agent would be history, which the counters leave out.
+    let mut sessions = (0..)
+        .map(|number| fleet.session_ending(number, now(), SHAPE))
+        .filter(|session| session.machine.release >= 349 && now() - session.started_at() < 40 * Millis::MINUTE);
     let (mut oracle, mut made) = (Oracle::default(), std::collections::BTreeMap::<Fault, u32>::new());
     use Fault::*;
     let kinds = [

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use autometer_demo::Session;
 use autometer_model::Tokens;
 use serde_json::Value;
@@ -74,18 +74,21 @@ impl Oracle {
             wrong.is_empty()
         };
         until("the totals are exact", Duration::from_secs(90), is_exact).await.with_context(|| wrong.join("; "))?;
-        self.watch_counters(site).await?;
-        let counted: f64 = self
-            .counters
-            .iter()
-            .filter(|(series, _)| series.starts_with("autometer_classifier_requests_total"))
-            .map(|(_, value)| value)
-            .sum();
-        ensure!(
-            counted == self.expected["/classifier/requests"] as f64,
-            "the counters have {counted} classifier requests"
-        );
-        Ok(())
+        let right = self.expected["/classifier/requests"] as f64;
+        for _ in 0..20 {
+            self.watch_counters(site).await?;
+            if self.counted_requests() == right {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        bail!("the counters have {} classifier requests, not {right}", self.counted_requests())
+    }
+
+    fn counted_requests(&self) -> f64 {
+        let requests =
+            self.counters.iter().filter(|(series, _)| series.starts_with("autometer_classifier_requests_total"));
+        requests.map(|(_, value)| value).sum()
     }
 
     fn mistakes(&self, total: &Value) -> Vec<String> {

@@ -60,6 +60,7 @@ pub(super) fn periods<'a>(context: &Context<'a>, inheritance: &Inheritance<'a>) 
                 Some(baseline) => (Some(baseline), after_earlier),
                 None => continue,
             },
+            (Some(_), _) if totals.clock_was_wrong => (None, after_earlier),
             (Some(since), _) => (None, since.min(totals.at).max(after_earlier)),
         };
         let mut used = by_model(totals.fact);
