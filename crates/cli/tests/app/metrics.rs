@@ -209,3 +209,23 @@ fn a_block_whose_category_comes_later_counts_once() {
     collector.send_sightings(&sightings);
     assert_eq!(collector.metrics().sum("blocks_total"), 1.0);
 }
+
+#[test]
+fn an_estimate_counts_low_while_a_measurement_may_come_and_in_full_once_the_session_is_quiet() {
+    use autometer_demo::{Fleet, Shape};
+
+    let (collector, ended_at) = (Collector::start(), Millis::from(ago(55_000)));
+    let fleet = Fleet::new(7, 48, ended_at);
+    let mut session = (0..1000)
+        .map(|number| fleet.session_ending(number, ended_at, Shape { turns: 12, subagents: Some(0), output_bytes: 0 }))
+        .find(|session| session.truth().billed_checks > 0)
+        .unwrap();
+    (session.machine.release, session.machine.has_telemetry) = (315, false);
+    collector.send_sightings(&session.sightings());
+    let figure = |name| nanos(&collector.sessions()[0]["classifier"][name]);
+    let counted = || nanos(&collector.metrics().sum("classifier_cost_usd_total").into());
+    let (first, was_live) = (counted(), Millis::from(ago(Millis::MINUTE)) < ended_at);
+    assert!(figure("low_usd") < figure("cost_usd"));
+    assert!(first == figure("low_usd") || !was_live);
+    eventually("the rest is counted", || counted() == figure("cost_usd"));
+}

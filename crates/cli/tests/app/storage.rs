@@ -208,3 +208,17 @@ fn a_clock_that_runs_ahead_doubles_nothing_when_telemetry_comes_first() {
     collector.ship(recording.transcripts().into_iter().map(|(name, text)| (name, next_century(&text))).collect());
     recording.assert_is_in(&collector.sessions());
 }
+
+#[test]
+fn a_session_that_was_opened_days_before_its_first_prompt_has_not_expired() {
+    let (mut collector, recording) = (Collector::start(), Recording::OPT_OUT);
+    collector.send_sightings(&recording.launched_behind("gateway.example", 0));
+    assert_eq!(collector.sessions(), json!([]));
+    collector.database.run_on_sqlite("UPDATE sessions SET received_at = received_at - 3 * 24 * 3600000");
+    collector.restart("");
+    // The first round of a collector is also its first sweep.
+    collector.export([Logs::cents("other", 1)]);
+    assert_eq!(list(&collector.sessions()).len(), 1);
+    collector.export(recording.telemetry());
+    recording.assert_is_in(&collector.sessions());
+}

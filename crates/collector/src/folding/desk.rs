@@ -1,6 +1,6 @@
 //! The sessions that were folded lately, kept so that a live one is not read back for every batch.
 
-use autometer_model::Label;
+use autometer_model::{Label, Millis};
 use foldhash::HashMap;
 use lru::LruCache;
 
@@ -15,15 +15,22 @@ pub(super) struct Desk {
     sessions: LruCache<i64, Open>,
     numbers: HashMap<Label, i64>,
     events: usize,
+    /// The sessions whose estimates are not all counted yet, each with when they can be.
+    pub unsettled: HashMap<i64, Millis>,
 }
 
 impl Default for Desk {
     fn default() -> Self {
-        Self { sessions: LruCache::unbounded(), numbers: HashMap::default(), events: 0 }
+        Self { sessions: LruCache::unbounded(), numbers: HashMap::default(), events: 0, unsettled: HashMap::default() }
     }
 }
 
 impl Desk {
+    /// For when another collector may have changed the sessions.
+    pub fn forget_sessions(&mut self) {
+        *self = Self { unsettled: std::mem::take(&mut self.unsettled), ..Self::default() };
+    }
+
     pub fn number_of(&self, id: &Label) -> Option<i64> {
         self.numbers.get(id).copied()
     }

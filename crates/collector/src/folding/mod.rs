@@ -110,18 +110,22 @@ impl Folder {
         let stale: Vec<i64> = (1..next.refold_below).rev().take(if refolding { CHORES } else { 0 }).collect();
         next.refold_below -= stale.len() as i64;
         let sweep = self.sweep(store, now).await?;
-        if deliveries.is_empty() && stale.is_empty() && sweep.is_none() && next.settings == progress.settings {
+        let due = self.desk.unsettled.iter().filter(|(_, at)| **at <= now);
+        let settled: Vec<i64> = due.map(|(number, _)| *number).take(CHORES).collect();
+        let has_chores = !stale.is_empty() || !settled.is_empty() || sweep.is_some();
+        if deliveries.is_empty() && !has_chores && next.settings == progress.settings {
             return Ok(Outcome::Idle);
         }
 
         // Until this round is known to be written, nothing in memory can be trusted.
         if self.revision.replace(-1) != Some(progress.revision) {
-            self.desk = Desk::default();
+            self.desk.forget_sessions();
             self.labels = SeriesLabels::load(store, &app.options).await?;
         }
         let has_more = is_full || refolding || sweep.as_ref().is_some_and(|idle| idle.len() == CHORES);
         let mut work = Work::new(app.clone(), next, std::mem::take(&mut self.labels));
         work.take_in(deliveries, &mut self.desk).await?;
+        work.settle(&settled, &mut self.desk).await?;
         work.refold(&stale, &mut self.desk).await?;
         if let Some(idle) = sweep {
             let retention = app.options.retention.as_millis() as i64;

@@ -1,12 +1,13 @@
 //! Counters that never fall, from sessions whose figures can.
 //!
 //! Each session keeps the highest value that each of its counts has had, and a counter gains only what rises
-//! above that. A measurement that replaces a higher estimate therefore adds nothing until the session catches up.
+//! above that. So that a measurement seldom replaces a higher estimate, a live session's estimates count at the
+//! low end of their range, and the rest follows once it has gone quiet.
 
 use std::collections::BTreeMap;
 
 use autometer_model::{
-    Label, Measure, Millis, Tokens,
+    Label, Line, Measure, Millis, Session, Tokens,
     fold::{Folded, Judge, Verdict},
     to_cbor,
 };
@@ -18,6 +19,15 @@ use strum::{EnumString, IntoStaticStr, VariantArray};
 use super::labels::{Kind, SeriesLabels, UNCATEGORISED, UNKNOWN};
 
 pub(crate) const LATENCY_BOUNDS_MS: [u32; 8] = [250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000];
+
+/// A client exports its measurements within seconds.
+const MEASURED_WITHIN: i64 = Millis::MINUTE;
+
+/// When the rest of a session's estimates can be counted, if that is still to come.
+pub(super) fn settles_at(session: &Session, now: Millis) -> Option<Millis> {
+    let is_uncertain = |line: &Line| line.measures[Measure::ClassifierLow] < line.measures[Measure::ClassifierCost];
+    Some(session.ended_at + MEASURED_WITHIN).filter(|at| *at > now && session.lines.iter().any(is_uncertain))
+}
 
 /// Names and numbers are both stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode, EnumString, IntoStaticStr)]
@@ -75,9 +85,10 @@ impl Counts {
         }
     }
 
-    fn of(folded: &Folded, since: Millis) -> Self {
+    fn of(folded: &Folded, since: Millis, now: Millis) -> Self {
         use Counter::*;
         let (mut counts, session) = (Self::default(), &folded.session);
+        let cost = if settles_at(session, now).is_some() { Measure::ClassifierLow } else { Measure::ClassifierCost };
         for line in session.lines.iter().filter(|line| line.quarter + Millis::QUARTER > since) {
             let measures = &line.measures;
             counts.add(ClassifierRequests, &line.model, "", measures[Measure::ClassifierRequests]);
@@ -85,7 +96,7 @@ impl Counts {
                 counts.add(ClassifierTokens, &line.model, kind, tokens.cast_signed());
             }
             if session.charged != autometer_model::Charged::No {
-                counts.add(ClassifierCost, &line.model, "", measures[Measure::ClassifierCost]);
+                counts.add(ClassifierCost, &line.model, "", measures[cost]);
                 counts.add(ModelCost, "", "", measures[Measure::ModelCost]);
             }
         }
@@ -125,6 +136,7 @@ impl Counts {
 
 /// What one round adds to the counters.
 pub(super) struct Tally {
+    pub now: Millis,
     labels: SeriesLabels,
     new_labels: Vec<(Label, Label)>,
     rises: HashMap<(Counter, [Label; 3]), i64>,
@@ -132,7 +144,7 @@ pub(super) struct Tally {
 
 impl Tally {
     pub fn new(labels: SeriesLabels) -> Self {
-        Self { labels, new_labels: Vec::new(), rises: HashMap::default() }
+        Self { now: autometer_transport::now(), labels, new_labels: Vec::new(), rises: HashMap::default() }
     }
 
     pub fn admit_team(&mut self, team: &Label) {
@@ -154,7 +166,7 @@ impl Tally {
         let team = self.label(Kind::Team, &labels.team);
         let gateway = self.label(Kind::Gateway, labels.gateway.as_ref().unwrap_or(&UNKNOWN));
         let (counts, mut marks) =
-            (Counts::of(folded, history_before), minicbor::decode::<Counts>(counted).unwrap_or_default());
+            (Counts::of(folded, history_before, self.now), minicbor::decode::<Counts>(counted).unwrap_or_default());
         // What only changes its label must not count twice: an estimate that a measurement on another model
         // replaces, or a block whose category comes later.
         let mut room = [Counter::ClassifierCost, Counter::Blocks]

@@ -21,7 +21,7 @@ use super::{
     labels::SeriesLabels,
     open::Open,
     relatives::Directory,
-    tally::{Refused, Tally},
+    tally::{Refused, Tally, settles_at},
 };
 use crate::App;
 
@@ -141,6 +141,12 @@ impl Work {
         self.open_all(numbers, desk).await
     }
 
+    /// Counts what was held back of these sessions' estimates.
+    pub async fn settle(&mut self, numbers: &[i64], desk: &mut Desk) -> Result<()> {
+        self.changed.extend(numbers);
+        self.open_all(numbers, desk).await
+    }
+
     pub async fn expire(&mut self, numbers: &[i64], forget_before: (Millis, Millis), desk: &mut Desk) -> Result<()> {
         self.round.forget_before = Some(forget_before);
         let idle: Vec<i64> = numbers.iter().copied().filter(|number| !self.open.contains_key(number)).collect();
@@ -248,6 +254,7 @@ impl Work {
             self
         };
         let Self { app, mut round, tally, open, changed, stale, agents } = tokio::task::spawn_blocking(fold).await?;
+        let counted_at = tally.now;
         let labels = tally.finish(&mut round);
         let round = Round {
             progress: Progress { folded_at: now(), ..round.progress },
@@ -257,6 +264,13 @@ impl Work {
         };
         if !app.store.commit(&round).await? {
             return Ok(None);
+        }
+        for number in &changed {
+            let session = open.get(number).and_then(|open| open.record.session.as_ref());
+            match session.and_then(|session| settles_at(session, counted_at)) {
+                Some(at) => desk.unsettled.insert(*number, at),
+                None => desk.unsettled.remove(number),
+            };
         }
         // An id that brought nothing has no row, and must be numbered afresh if it comes again.
         let is_stored = |open: &Open| open.record.chunk_count > 0 || open.record.owner.is_some();

@@ -15,7 +15,7 @@ use autometer_model::{
 };
 use reqwest::blocking::RequestBuilder;
 use serde_json::Value;
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 
 use super::{Ask, Mock, Process, Ran, Reply, Run, Sandbox, eventually, export, http::CLIENT, post};
 
@@ -32,6 +32,11 @@ pub struct Database {
 }
 
 impl Database {
+    pub fn run_on_sqlite(&self, statement: &'static str) {
+        let run = async { sqlx::raw_sql(statement).execute(&mut SqliteConnection::connect(&self.url).await?).await };
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(run).unwrap();
+    }
+
     pub fn sqlite() -> Arc<Self> {
         let home = Sandbox::new();
         Arc::new(Self { url: format!("sqlite://{}", home.path("data/fleet.db")), home, postgres_name: None })
