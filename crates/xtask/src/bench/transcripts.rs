@@ -30,7 +30,8 @@ fn write_sessions(
         for (path, text) in session.transcripts() {
             bytes += text.len() as u64;
             transcripts += u64::from(path.ends_with(".jsonl"));
-            write_file(&claude_dir.join(path), text)?;
+            write_file(&claude_dir.join(&path), text)?;
+            fs::File::open(claude_dir.join(path))?.set_modified(session.started_at().timestamp().try_into()?)?;
         }
         requests += session.truth().model_requests;
         if is_enough(bytes, transcripts) {
@@ -58,6 +59,9 @@ pub async fn run(bench: &Bench) -> anyhow::Result<()> {
             theirs.mebibytes / ours.mebibytes
         );
         show(format_args!("{name}: report"), format_args!("{ours} ({ratios} less)"));
+        let mut only_read = sandbox.program("find");
+        only_read.arg(&claude_dir).args(["-name", "*.jsonl", "-exec", "wc", "-l", "{}", "+"]);
+        show(format_args!("{name}: wc -l, for the cost of reading"), Usage::median_of(&only_read)?);
         show(format_args!("{name}: rules"), Usage::median_of(&sandbox.autometer(&["rules"]))?);
 
         let site = Site::new(sandbox, sandbox.sqlite(&format!("{name}.db")))?;
