@@ -71,6 +71,9 @@ CREATE INDEX sessions_by_cost ON sessions (cost, number, ended_at, started_at, c
 CREATE INDEX sessions_by_overhead ON sessions (overhead, number, ended_at, started_at, charged, team);
 CREATE INDEX sessions_by_fanout ON sessions (fanout, number, ended_at, started_at, charged, team);
 CREATE INDEX sessions_by_end ON sessions (ended_at, number, started_at, charged, team);
+-- One person has so few of the sessions that a walk would pass nearly all of them.
+CREATE INDEX sessions_of_user ON sessions ("user");
+CREATE INDEX sessions_of_host ON sessions (host);
 
 -- A session's events, as they arrived. Sessions are numbered in order, so new rows land together.
 CREATE TABLE chunks (

@@ -71,7 +71,7 @@ fn main() -> ExitCode {
     }
     match config::parse::<Cli>()
         .map_err(|error| (error, 2))
-        .and_then(|(cli, settings)| dispatch(cli.command, settings).map_err(|error| (error, 1)))
+        .and_then(|(cli, settings)| dispatch(cli.command, settings).map_err(with_code))
     {
         Ok(code) => code,
         Err((error, _))
@@ -84,6 +84,12 @@ fn main() -> ExitCode {
             ExitCode::from(code)
         }
     }
+}
+
+/// A window or a time zone that the API would refuse is a bad argument here.
+fn with_code(error: anyhow::Error) -> (anyhow::Error, u8) {
+    let code = if error.is::<autometer_transport::Refusal>() { 2 } else { 1 };
+    (error, code)
 }
 
 fn dispatch(command: Command, settings: Settings) -> anyhow::Result<ExitCode> {

@@ -175,3 +175,8 @@ fn rules_offers_what_was_repeated_and_nothing_that_was_blocked() {
 fn rules_offers_nothing_where_the_checks_were_free() {
     machine_with(&[Recording::SERVER]).run(&["rules"]).exits(0).says("No rule to offer");
 }
+
+#[test]
+fn a_window_that_makes_no_sense_is_a_bad_argument() {
+    Sandbox::new().run(&["report", "--window", "7x"]).exits(2).says("window");
+}
