@@ -45,12 +45,12 @@ pub async fn run(bench: &Bench) -> anyhow::Result<()> {
     let site = Site::new(sandbox, sandbox.sqlite("fleet.db"))?;
     let _collector = site.start_collector(&[]).await?;
     let bare = || {
-        let mut command = sandbox.program("echo");
+        let mut command = sandbox.program("/bin/echo");
         command.arg(&line);
         Ok(command)
     };
     let wrapped = || {
-        let mut command = sandbox.autometer(&["run", "--collector", &site.url(), "--", "echo", &line]);
+        let mut command = sandbox.autometer(&["run", "--collector", &site.url(), "--", "/bin/echo", &line]);
         command.env("AUTOMETER_TOKEN", &site.ingest_token);
         Ok(command)
     };
