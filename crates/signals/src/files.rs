@@ -12,7 +12,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use walkdir::WalkDir;
 
 use crate::{
-    json::Scanner,
+    json::{self, Raw, Scanner},
     launch::Launch,
     lines::{self, Line, MAX_LINE_BYTES},
     notice::Said,
@@ -184,6 +184,18 @@ impl AnyReader {
     }
 
     fn read_line(&mut self, line: &[u8]) -> Outcome {
+        let line = without_timestamp(line);
+        // `jq -s` saves the rows as one list.
+        match line.starts_with(b"[").then(|| json::parse::<Vec<Raw>>(line)) {
+            Some(Ok(Some(rows))) => {
+                let outcomes: Vec<_> = rows.iter().map(|row| self.read_row(row.0)).collect();
+                if outcomes.contains(&Outcome::Read) { Outcome::Read } else { Outcome::Foreign }
+            }
+            _ => self.read_row(line),
+        }
+    }
+
+    fn read_row(&mut self, line: &[u8]) -> Outcome {
         if otlp::is_json_export(line) {
             return otlp::read_json(line, &mut self.sightings).map_or(Outcome::Corrupt, |()| Outcome::Read);
         }
@@ -197,4 +209,10 @@ impl AnyReader {
             },
         }
     }
+}
+
+/// A CI system's log puts the time before each line.
+fn without_timestamp(line: &[u8]) -> &[u8] {
+    let space = line.first().filter(|first| first.is_ascii_digit()).and_then(|_| memchr::memchr(b' ', line));
+    space.filter(|space| json::time(&json::utf8(&line[..*space])).is_some()).map_or(line, |space| &line[space + 1..])
 }

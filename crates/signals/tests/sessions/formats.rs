@@ -40,14 +40,16 @@ fn odd_characters_and_a_huge_line_are_one_record_each() {
 }
 
 #[test]
-fn a_file_saved_on_windows_reads_like_the_clean_one() {
+fn a_file_saved_on_windows_by_jq_or_from_a_ci_log_reads_like_the_clean_one() {
     for path in ["2.1.358/opt-out/stream-1.jsonl", "2.1.358/opt-out/otlp-logs.jsonl"] {
         let clean = recorded(path);
         let windows = format!("\u{feff}\r\n{}", clean.replace('\n', "\r\n\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let indented: String =
             clean.lines().map(|line| format!("{:#}\n", serde_json::from_str::<Value>(line).unwrap())).collect();
-        for variant in [windows.into_bytes(), utf16, indented.into_bytes()] {
+        let listed = format!("[{}]\n", clean.lines().collect::<Vec<_>>().join(","));
+        let logged: String = clean.lines().map(|line| format!("2027-01-02T07:28:19.1234567Z {line}\n")).collect();
+        for variant in [windows.into_bytes(), utf16, indented.into_bytes(), listed.into_bytes(), logged.into_bytes()] {
             assert_eq!(only(&saved("log.txt", variant)).figures, only(&saved("log.jsonl", &clean)).figures, "{path}");
         }
     }
