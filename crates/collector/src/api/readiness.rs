@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use autometer_model::readiness::{Fleet, Grouping, Progress, Readiness, Scope};
-use autometer_transport::{Refusal, now};
+use autometer_transport::Refusal;
 use axum::{Json, extract::State};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -34,7 +34,7 @@ pub(crate) async fn ask<T>(
     query: &Query<Params>,
     question: impl FnOnce(&Fleet, Scope) -> T,
 ) -> Result<T, Refusal> {
-    let window = window::parse(query.own.window.as_deref(), &window::time_zone(query.own.tz.as_deref())?, now())?;
+    let (window, _) = window::in_zone(query.own.window.as_deref(), query.own.tz.as_deref())?;
     let scope = Scope { window, team: query.only_team()? };
     app.standings.read(&app.store, window, |fleet| question(fleet, scope)).await.map_err(storage_trouble)
 }

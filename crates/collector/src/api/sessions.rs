@@ -7,7 +7,7 @@ use autometer_model::{
     view::{AgentView, Moment, SessionView, Sort},
 };
 use autometer_store::{Filter, Place, Ranking};
-use autometer_transport::{Refusal, now};
+use autometer_transport::Refusal;
 use axum::{
     Extension, Json,
     extract::{Path, State},
@@ -72,7 +72,7 @@ pub(super) async fn list(State(app): State<Arc<App>>, query: Query<Params>) -> R
 }
 
 pub(crate) async fn rank(app: &App, params: &Params, mut filter: Filter) -> Result<SessionPage, Refusal> {
-    let window = window::parse(params.window.as_deref(), &window::time_zone(params.tz.as_deref())?, now())?;
+    let (window, _) = window::in_zone(params.window.as_deref(), params.tz.as_deref())?;
     let (sort, limit) = (params.sort.unwrap_or_default(), params.limit.unwrap_or(DEFAULT_LIMIT));
     if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(bad("limit", format!("must be between 1 and {MAX_LIMIT}")));

@@ -7,7 +7,7 @@ use autometer_model::{
     view::{Figures, csv_text},
 };
 use autometer_store::{Filter, SpendQuery, SpendRow};
-use autometer_transport::{Refusal, now};
+use autometer_transport::Refusal;
 use axum::{
     Json,
     extract::State,
@@ -123,8 +123,7 @@ pub(super) async fn spend(State(app): State<Arc<App>>, query: Query<Params>) -> 
 }
 
 pub(crate) async fn sum(app: &App, params: &Params, filter: &Filter) -> Result<Spend, Refusal> {
-    let zone = window::time_zone(params.tz.as_deref())?;
-    let asked = window::parse(params.window.as_deref(), &zone, now())?;
+    let (asked, zone) = window::in_zone(params.window.as_deref(), params.tz.as_deref())?;
     let window = Window { from: asked.from.floor(Millis::QUARTER), to: asked.to.ceil(Millis::QUARTER) };
     let group_by = dimensions(params.group_by.as_deref().unwrap_or_default())?;
 

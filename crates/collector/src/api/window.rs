@@ -1,7 +1,7 @@
 //! The `window`, `tz` and `step` parameters.
 
 use autometer_model::{Millis, Window};
-use autometer_transport::Refusal;
+use autometer_transport::{Refusal, now};
 use jiff::{
     Span, SpanRelativeTo, Timestamp, ToSpan,
     civil::{Date, DateTime},
@@ -23,6 +23,12 @@ pub fn time_zone(name: Option<&str>) -> Result<TimeZone, Refusal> {
         // Spend is kept by the quarter-hour.
         .filter(|zone| !zone.is_unknown() && zone.to_fixed_offset().map_or(0, |offset| offset.seconds()) % 900 == 0)
         .ok_or_else(|| bad("tz", "must be a time zone, such as America/Los_Angeles or +05:30"))
+}
+
+/// A request's window, with the zone that it is read in.
+pub(super) fn in_zone(text: Option<&str>, zone_name: Option<&str>) -> Result<(Window, TimeZone), Refusal> {
+    let zone = time_zone(zone_name)?;
+    Ok((parse(text, &zone, now())?, zone))
 }
 
 pub fn parse(text: Option<&str>, zone: &TimeZone, now: Millis) -> Result<Window, Refusal> {
